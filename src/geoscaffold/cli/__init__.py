@@ -1,0 +1,60 @@
+"""The `geoscaffold` and `lightning` commands. Each is a function whose signature gives its options."""
+
+import sys
+from collections.abc import Sequence
+from pkgutil import resolve_name
+
+from geoscaffold.errors import InputError, unknown
+
+COMMANDS = {
+    "demo": ("demo:demo", "Run the whole pipeline on generated houses"),
+    "houses": ("simulators.houses.command:houses", "Generate scenes and episodes"),
+    "collect": ("collection.collect:collect", "Record expert or DAgger trajectories with their targets"),
+    "annotate": ("annotation.annotate:annotate", "Add missing targets to existing trajectories"),
+    "check": ("cli.check:check", "Validate and describe any input"),
+    "fit": ("cli.fit:fit", "Train a depth tokenizer or a policy from --config files"),
+    "export": ("cli.export:export", "Write the deploy-only folder of a checkpoint"),
+    "evaluate": ("evaluation.evaluate:evaluate", "Run an agent in closed loop and score it"),
+    "score": ("evaluation.score:score", "Score paths in a submission format"),
+    "navigate": ("cli.navigate:navigate", "Print the actions for a folder of frames or a video"),
+}
+
+
+def run(arguments: Sequence[str]) -> None:
+    """Run one command. Only its own module is imported, which keeps `--help` quick."""
+    if not arguments or arguments[0] in ("-h", "--help"):
+        print("usage: geoscaffold COMMAND [--help] ...\n")
+        print("\n".join(f"  {name:<10} {summary}" for name, (_, summary) in COMMANDS.items()))
+        return
+    name, *rest = arguments
+    if name == "--version":
+        from importlib.metadata import version
+
+        print(version("geoscaffold"))
+        return
+    if name not in COMMANDS:
+        raise unknown("command", name, COMMANDS)
+    command = resolve_name(f"geoscaffold.{COMMANDS[name][0]}")
+    if name == "fit":  # Lightning has a parser of its own
+        command(rest)
+        return
+
+    from cyclopts import App, Parameter
+
+    app = App(
+        name=f"geoscaffold {name}",
+        default_command=command,
+        default_parameter=Parameter(negative_iterable=()),
+        version_flags=(),
+        result_action="return_none",
+    )
+    app(rest)
+
+
+def main() -> None:
+    try:
+        run(sys.argv[1:])
+    except (InputError, OSError) as error:
+        sys.exit(f"error: {error}")
+    except KeyboardInterrupt:
+        sys.exit(130)

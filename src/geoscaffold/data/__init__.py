@@ -1,0 +1,1 @@
+"""Episodes, trajectories, their targets, and the loaders that feed training."""

@@ -1,0 +1,24 @@
+"""The error that commands print as one short message instead of a traceback."""
+
+from collections.abc import Iterable, Mapping
+from difflib import get_close_matches
+from typing import TypeVar
+
+T = TypeVar("T")
+
+
+class InputError(ValueError):
+    """Something the user can put right. The message names the file or option, and the cause."""
+
+
+def unknown(kind: str, name: str, known: Iterable[str]) -> InputError:
+    """The error for a mistyped name, with the nearest known one."""
+    names = sorted(known)
+    hint = "".join(f" Did you mean {near!r}?" for near in get_close_matches(name, names, n=1))
+    return InputError(f"Unknown {kind} {name!r}.{hint} Known: {', '.join(names)}.")
+
+
+def choose(kind: str, name: str, options: Mapping[str, T]) -> T:
+    if name not in options:
+        raise unknown(kind, name, options)
+    return options[name]

@@ -1,0 +1,1 @@
+"""Closed-loop rollouts, their metrics and their report."""

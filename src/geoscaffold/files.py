@@ -1,0 +1,170 @@
+"""Reading users' JSON, and the one way to write a file or an output folder safely."""
+
+import gzip
+import hashlib
+import json
+import os
+import re
+import shutil
+import zlib
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from filelock import FileLock, Timeout
+
+from geoscaffold.errors import InputError
+
+MAX_TEXT_BYTES = 2**31
+MANIFEST = "manifest.json"
+LOCK = ".lock"
+PARTIAL = ".partial-"
+
+
+def read_text(path: Path) -> str:
+    """UTF-8 text, gunzipped if the name ends in `.gz`."""
+    data = bytearray()
+    try:
+        with gzip.open(path) if path.suffix.lower() == ".gz" else path.open("rb") as file:
+            while block := file.read(2**24):
+                data += block
+                if len(data) > MAX_TEXT_BYTES:
+                    raise InputError(f"{path}: holds more than the limit of {MAX_TEXT_BYTES >> 30} GiB of text.")
+        return data.decode("utf-8-sig")
+    except (OSError, EOFError, zlib.error, UnicodeDecodeError) as error:
+        raise InputError(f"{path}: cannot be read ({getattr(error, 'strerror', None) or error}).") from None
+
+
+def read_json(path: Path, **options: Any) -> Any:
+    """`options` go to `json.loads`."""
+    return _parse(read_text(path), str(path), **options)
+
+
+def read_jsonl(path: Path) -> list[Any]:
+    lines = enumerate(read_text(path).split("\n"), start=1)
+    return [_parse(line, f"{path}, line {number}") for number, line in lines if line.strip()]
+
+
+def _parse(text: str, where: str, **options: Any) -> Any:
+    try:
+        return json.loads(text, **options)
+    except (json.JSONDecodeError, RecursionError) as error:
+        raise InputError(f"{where}: not valid JSON ({error}).") from None
+
+
+@contextmanager
+def atomic(path: Path) -> Iterator[Path]:
+    """Yield a scratch path that becomes `path` only once the block has finished writing it."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    scratch = path.with_name(f"{PARTIAL}{os.getpid()}-{path.name}")
+    try:
+        yield scratch
+        for written in scratch.rglob("*") if scratch.is_dir() else [scratch]:
+            if written.is_file():
+                with written.open("rb+") as file:
+                    os.fsync(file.fileno())
+        scratch.replace(path)
+    finally:
+        _remove(scratch)
+
+
+def write_text(path: Path, text: str) -> None:
+    """Atomic, and gzipped if the name ends in `.gz`."""
+    data = text.encode()
+    with atomic(path) as scratch:
+        scratch.write_bytes(gzip.compress(data, 6, mtime=0) if path.suffix == ".gz" else data)
+
+
+def write_json(path: Path, value: Any, indent: int | None = 2) -> None:
+    write_text(path, json.dumps(value, indent=indent, ensure_ascii=False, allow_nan=False) + "\n")
+
+
+def sha256(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def natural_key(name: str | Path) -> list[Any]:
+    """Sorts `2.jpg` before `10.jpg`."""
+    return [int(part) if index % 2 else part for index, part in enumerate(re.split(r"(\d+)", str(name).lower()))]
+
+
+def check_format(where: Path, header: Any, kind: str, version: int) -> None:
+    """Refuse a header that is not of this `kind`, or is of a version newer than we read."""
+    if not isinstance(header, Mapping) or header.get("kind") != kind or not isinstance(header.get("version"), int):
+        found = header.get("kind") if isinstance(header, Mapping) else None
+        raise InputError(f"{where}: expected geoscaffold's {kind} format, found {found or 'something else'}.")
+    if header["version"] > version:
+        raise InputError(
+            f"{where}: {kind} format version {header['version']} is newer than this geoscaffold reads "
+            f"({version}). Upgrade geoscaffold."
+        )
+
+
+def read_manifest(folder: Path, kind: str, version: int) -> dict[str, Any]:
+    """The settings that `claim` recorded for a folder."""
+    if not (folder / MANIFEST).is_file():
+        cause = f"it has no {MANIFEST}" if folder.is_dir() else "no such folder"
+        raise InputError(f"{folder}: expected geoscaffold's {kind} format, but {cause}.")
+    manifest = read_json(folder / MANIFEST)
+    check_format(folder, manifest, kind, version)
+    return manifest["settings"]
+
+
+@contextmanager
+def locked(folder: Path, name: str = LOCK) -> Iterator[None]:
+    """Keep a second run out of `folder`. The system frees the lock if this process is killed."""
+    folder.mkdir(parents=True, exist_ok=True)
+    lock = FileLock(folder / name)
+    try:
+        lock.acquire(blocking=False)
+    except Timeout:
+        raise InputError(f"{folder}: another run is writing here.") from None
+    try:
+        yield
+    finally:
+        lock.release()
+
+
+@contextmanager
+def claim(
+    folder: Path, kind: str, version: int, settings: Mapping[str, Any], overwrite: bool = False
+) -> Iterator[None]:
+    """Lock an output folder for one job, described by the `settings` that decide its results.
+
+    A folder left by the same job is kept, so that the caller resumes. One left by another job of this kind is emptied
+    only with `overwrite`. One that holds anything else is never touched.
+    """
+    if folder.exists() and not folder.is_dir():
+        raise InputError(f"{folder}: is a file, not a folder.")
+    if folder.exists() and _contents(folder) and not (folder / MANIFEST).exists():
+        raise InputError(f"{folder}: holds other files. Choose a new or empty folder.")
+    wanted = json.loads(json.dumps(settings, default=str))
+    with locked(folder):
+        if (folder / MANIFEST).exists():
+            earlier = read_manifest(folder, kind, version)
+            changed = sorted(key for key in earlier | wanted if earlier.get(key) != wanted.get(key))
+            if changed and not overwrite:
+                raise InputError(
+                    f"{folder}: holds earlier results made with different {', '.join(changed)}. "
+                    "Choose another folder, or pass --overwrite to replace them."
+                )
+            for stale in _contents(folder) if overwrite else []:
+                if stale.name != MANIFEST:
+                    _remove(stale)
+        for stale in list(folder.rglob(f"{PARTIAL}*")):
+            _remove(stale)
+        write_json(folder / MANIFEST, {"kind": kind, "version": version, "settings": wanted})
+        yield
+
+
+def _contents(folder: Path) -> list[Path]:
+    return [path for path in folder.iterdir() if not path.name.startswith(".")]
+
+
+def _remove(path: Path) -> None:
+    if path.is_dir() and not path.is_symlink():
+        shutil.rmtree(path)
+    else:
+        path.unlink(missing_ok=True)

@@ -1,0 +1,74 @@
+"""The agent's actions, body and camera, in Habitat's conventions.
+
+The world is right-handed with +Y up, in metres. At yaw `a` the agent faces `(-sin a, 0, -cos a)`, and turning left
+increases `a`. Depth is measured along the optical axis.
+"""
+
+import math
+from dataclasses import asdict, dataclass, replace
+from enum import IntEnum
+
+from geoscaffold.errors import InputError, choose
+
+
+class Action(IntEnum):
+    STOP = 0
+    FORWARD = 1
+    LEFT = 2
+    RIGHT = 3
+
+
+@dataclass(frozen=True)
+class Rig:
+    """What a policy assumes of the robot. It travels from the trajectories to the export."""
+
+    width: int = 640
+    height: int = 480
+    hfov: int = 79
+    camera_height: float = 1.25
+    forward_step: float = 0.25
+    turn_angle: int = 15
+    agent_radius: float = 0.1
+    agent_height: float = 1.5
+    sliding: bool = True
+
+    def __post_init__(self) -> None:
+        for name, value in asdict(self).items():
+            if name != "sliding" and not value > 0:
+                raise InputError(f"The rig's {name} must be positive, not {value}.")
+        if self.hfov >= 180:
+            raise InputError(f"The rig's hfov must be under 180 degrees, not {self.hfov}.")
+
+    @property
+    def focal(self) -> float:
+        """Focal length in pixels."""
+        return self.width / 2 / math.tan(math.radians(self.hfov) / 2)
+
+    def differences(self, other: "Rig") -> list[str]:
+        theirs = asdict(other)
+        return [
+            f"{name} {value} against {theirs[name]}" for name, value in asdict(self).items() if value != theirs[name]
+        ]
+
+
+RIGS = {
+    "paper": Rig(),
+    "r2r": Rig(width=224, height=224, hfov=90),
+    "rxr": Rig(camera_height=0.88, agent_height=0.88, turn_angle=30, sliding=False),
+    "small": Rig(width=64, height=48),
+}
+
+
+def named_rig(text: str) -> Rig:
+    """A preset with optional changes: `paper`, or `paper,width=320,height=240`."""
+    name, *changes = (part.strip() for part in text.split(","))
+    rig = choose("rig", name, RIGS)
+    for change in changes:
+        field, _, value = (part.strip() for part in change.partition("="))
+        kind = type(choose("rig setting", field, asdict(rig)))
+        try:
+            parsed = {"true": True, "false": False}[value.lower()] if kind is bool else kind(value)
+        except (KeyError, ValueError):
+            raise InputError(f"The rig's {field} takes a value of type {kind.__name__}, not {value!r}.") from None
+        rig = replace(rig, **{field: parsed})
+    return rig

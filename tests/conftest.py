@@ -1,0 +1,65 @@
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from hypothesis import settings
+
+from geoscaffold.cli import run
+
+ROOT = Path(__file__).parent.parent
+
+settings.register_profile("quick", derandomize=True, deadline=None, max_examples=40, database=None)
+settings.load_profile("quick")
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("pretrained") and os.environ.get("GEOSCAFFOLD_PRETRAINED") != "1":
+        pytest.skip("downloads pretrained weights; set GEOSCAFFOLD_PRETRAINED=1")
+
+
+@pytest.fixture(scope="session")
+def shared():
+    """The public reference data, which is kept outside the project."""
+    folder = Path(os.environ.get("GEOSCAFFOLD_TEST_DATA", ROOT.parent / "shared" / "data"))
+    if not folder.is_dir():
+        pytest.skip(f"no reference data at {folder}; set GEOSCAFFOLD_TEST_DATA")
+    return folder
+
+
+@pytest.fixture(scope="session")
+def cli():
+    """Run a command line in this process. Bad input raises `InputError`."""
+    return lambda *arguments: run([str(argument) for argument in arguments])
+
+
+@pytest.fixture(scope="session")
+def program():
+    """The installed command, for tests that need a process of their own."""
+    return str(Path(sys.executable).with_name("geoscaffold"))
+
+
+@pytest.fixture(scope="session")
+def shell(program):
+    """Run a command line in a new process and return it finished, whatever its exit status."""
+    return lambda *arguments, **options: subprocess.run(
+        [program, *map(str, arguments)], capture_output=True, text=True, check=False, **options
+    )
+
+
+@pytest.fixture(scope="session")
+def world(cli, tmp_path_factory):
+    """A few generated houses: `scenes/`, and `SPLIT/SPLIT.json.gz` with its ground truth."""
+    out = tmp_path_factory.mktemp("world")
+    cli("houses", "--out", out, "--train-houses", 2, "--unseen-houses", 2, "--episodes-per-house", 4)
+    return out
+
+
+@pytest.fixture(scope="session")
+def store(cli, world, tmp_path_factory):
+    """The expert's trajectories on the training split of `world`, with every target."""
+    out = tmp_path_factory.mktemp("store")
+    episodes = world / "train" / "train.json.gz"
+    cli("collect", "--episodes", episodes, "--scenes", world / "scenes", "--out", out, "--rig", "small", "--workers", 1)
+    return out
