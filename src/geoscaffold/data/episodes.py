@@ -1,8 +1,27 @@
 """Navigation episodes in the VLN-CE formats."""
 
+import math
+import re
+import sys
+from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from geoscaffold.errors import InputError
+from geoscaffold.files import read_json
 
 Point = tuple[float, float, float]
+
+MAX_INSTRUCTION_CHARACTERS = 20_000
+SCENE_PREFIX = "data/scene_datasets/"  # Habitat drops it too
+SPLITS = re.compile(
+    r"(?<![a-z])(val_unseen|val_seen|val|test_challenge|test_standard|test|train|envdrop|scalevln)(?![a-z])"
+)
+ROLES = ("guide", "follower")
 
 
 @dataclass(frozen=True, slots=True)
@@ -19,3 +38,169 @@ class Episode:
     reference_path: tuple[Point, ...] = ()
     language: str | None = None
     instruction_id: str | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class GroundTruth:
+    """The expert's dense path, which nDTW compares with, and its actions."""
+
+    locations: np.ndarray  # (points, 3)
+    actions: tuple[int, ...]
+
+
+def read_episodes(path: Path, languages: Sequence[str] = ()) -> list[Episode]:
+    """The episodes of a file, in its order. `languages` keeps tags such as `en-US`, or whole languages such as `en`."""
+    return parse_episodes(read_document(path), path, languages)
+
+
+def read_document(path: Path) -> Any:
+    """A JSON file, without the token lists and word timings that would take most of the memory of an episode file."""
+
+    def slim(record: dict[str, Any]) -> dict[str, Any]:
+        record.pop("instruction_tokens", None)
+        record.pop("timed_instruction", None)
+        return record
+
+    return read_json(path, object_hook=slim)
+
+
+def parse_episodes(document: Any, path: Path, languages: Sequence[str] = ()) -> list[Episode]:
+    records = document.get("episodes") if isinstance(document, dict) else None
+    if not isinstance(records, list):
+        raise InputError(f'{path}: not an episode file, which is a JSON object with a list under "episodes".')
+    if not records:
+        raise InputError(f"{path}: holds no episodes.")
+    episodes = []
+    for number, record in enumerate(records, start=1):
+        try:
+            episodes.append(_episode(record))
+        except (KeyError, TypeError, ValueError, AttributeError) as error:
+            raise InputError(f"{path}: episode number {number} {explain(error)}.") from None
+    repeated, count = Counter(episode.id for episode in episodes).most_common(1)[0]
+    if count > 1:
+        raise InputError(f"{path}: {count} episodes have the id {repeated}.")
+    return _in_languages(episodes, languages, path) if languages else episodes
+
+
+def explain(error: Exception) -> str:
+    """Why a record could not be read, as the rest of a sentence about it."""
+    return f"has no {error}" if isinstance(error, KeyError) else f"is malformed ({error})"
+
+
+def identifier(value: Any) -> str:
+    """Ids are numbers in some files and strings in others."""
+    if isinstance(value, float) and value.is_integer():
+        value = int(value)
+    if isinstance(value, bool) or not isinstance(value, int | str) or value == "":
+        raise ValueError(f"an id is a whole number or a string, not {value!r:.40}")
+    return str(value)
+
+
+def instruction_text(value: Any) -> str:
+    if not isinstance(value, str) or not value.strip():
+        raise ValueError(f"an instruction is text, not {value!r:.40}")
+    if len(value) > MAX_INSTRUCTION_CHARACTERS:
+        raise ValueError(f"its instruction is over the limit of {MAX_INSTRUCTION_CHARACTERS:,} characters")
+    value.encode()  # JSON can spell half of a surrogate pair, which nothing after this could store
+    return value.strip()
+
+
+def _episode(record: dict[str, Any]) -> Episode:
+    instruction = record["instruction"]
+    goal = (record.get("goals") or [None])[0]
+    radius = 3.0 if goal is None or goal.get("radius") is None else float(goal["radius"])
+    if not 0 < radius < math.inf:
+        raise ValueError(f"its goal's radius is {radius}")
+    if not isinstance(instruction, dict):
+        raise ValueError('"instruction" must be an object with "instruction_text"')
+    language, instruction_id = instruction.get("language"), instruction.get("instruction_id")
+    return Episode(
+        id=identifier(record["episode_id"]),
+        scene=sys.intern(record["scene_id"].replace("\\", "/").removeprefix(SCENE_PREFIX)),
+        instruction=instruction_text(instruction["instruction_text"]),
+        start=_point(record["start_position"]),
+        yaw=_yaw(record["start_rotation"]),
+        goal=None if goal is None else _point(goal["position"]),
+        radius=radius,
+        reference_path=tuple(map(_point, record.get("reference_path") or ())),
+        language=None if language is None else sys.intern(language),
+        instruction_id=None if instruction_id is None else identifier(instruction_id),
+    )
+
+
+def _point(values: Any) -> Point:
+    if not isinstance(values, list) or len(values) != 3:
+        raise ValueError(f"a position is three numbers, not {values!r:.60}")
+    x, y, z = map(float, values)
+    if not math.isfinite(x + y + z):
+        raise ValueError(f"the position {values} is not finite")
+    return x, y, z
+
+
+def _yaw(rotation: Any) -> float:
+    if not isinstance(rotation, list) or len(rotation) != 4:
+        raise ValueError(f"start_rotation is four numbers, not {rotation!r:.60}")
+    x, y, z, w = map(float, rotation)
+    if not math.hypot(x, z) < 0.01 * math.hypot(y, w):
+        raise ValueError(f"start_rotation {rotation} is not a turn about the vertical in x, y, z, w order")
+    return math.remainder(2 * math.atan2(y, w), math.tau)
+
+
+def _in_languages(episodes: list[Episode], languages: Sequence[str], path: Path) -> list[Episode]:
+    def matches(tag: str | None, wanted: str) -> bool:
+        return f"{tag or 'en'}-".lower().startswith(f"{wanted}-".lower())  # only RxR has tags; the rest is English
+
+    tags = {episode.language for episode in episodes}
+    for wanted in languages:
+        if not any(matches(tag, wanted) for tag in tags):
+            present = ", ".join(sorted(tag or "en" for tag in tags))
+            raise InputError(f"{path}: has no episodes in language {wanted!r}, only in {present}.")
+    kept = {tag for tag in tags if any(matches(tag, wanted) for wanted in languages)}
+    return [episode for episode in episodes if episode.language in kept]
+
+
+def _stem(path: Path) -> str:
+    return re.sub(r"(\.json)?(\.gz)?$", "", path.name, count=1, flags=re.IGNORECASE)
+
+
+def split_of(path: Path) -> str | None:
+    """The split that a file's name, or else its folder's, stands for."""
+    found = SPLITS.search(_stem(path).lower().replace("-", "_")) or SPLITS.fullmatch(path.absolute().parent.name)
+    return found[1] if found else None
+
+
+def role_of(path: Path) -> str | None:
+    """RxR has one file for each role in each split."""
+    return next((role for role in ROLES if role in _stem(path).lower().split("_")), None)
+
+
+def is_evaluation_split(name: str | None) -> bool:
+    return name is not None and name.lower().startswith(("val", "test"))
+
+
+def find_ground_truth(episodes_path: Path) -> Path | None:
+    """`NAME_gt.json.gz` beside `NAME.json.gz`, gzipped or not."""
+    beside = (episodes_path.with_name(f"{_stem(episodes_path)}_gt{suffix}") for suffix in (".json.gz", ".json"))
+    return next((path for path in beside if path.is_file()), None)
+
+
+def read_ground_truth(path: Path) -> dict[str, GroundTruth]:
+    return parse_ground_truth(read_json(path), path)
+
+
+def parse_ground_truth(document: Any, path: Path) -> dict[str, GroundTruth]:
+    if not isinstance(document, dict) or not document or "episodes" in document:
+        raise InputError(f'{path}: not a ground-truth file, which maps episode ids to "locations" and "actions".')
+    truth = {}
+    for name, record in document.items():
+        try:
+            locations = np.array(record["locations"], dtype=np.float64)
+            if locations.shape[1:] != (3,) or not np.isfinite(locations).all():
+                raise ValueError("its locations are not a list of x, y, z positions")
+            actions = tuple(record.get("actions") or ())
+            if not set(actions) <= set(range(6)):  # RxR's task also looks up and down
+                raise ValueError("its actions are not numbers from 0 to 5")
+            truth[name] = GroundTruth(locations, tuple(map(int, actions)))
+        except (KeyError, TypeError, ValueError) as error:
+            raise InputError(f"{path}: the ground truth of episode {name} {explain(error)}.") from None
+    return truth
