@@ -1,0 +1,1 @@
+"""Recording trajectories from the expert, or from a policy that the expert corrects."""

@@ -1,0 +1,41 @@
+"""Pilots that need no model: the expert, replay, and the blind agents that every score is shown beside."""
+
+import random
+from collections.abc import Iterable
+
+from geoscaffold.data.episodes import Episode
+from geoscaffold.evaluation.rollout import Pilot, Walk
+from geoscaffold.rig import Action
+from geoscaffold.simulators.expert import RouteExpert
+
+
+def episode_random(episode: Episode, seed: int) -> random.Random:
+    """A generator of the episode's own, so that results do not depend on batching, sharding or order."""
+    return random.Random(f"{seed} {episode.id}")
+
+
+class Labelled:
+    """Notes the expert's action in `walk.labels` at each step. The expert steers too, unless a `pilot` is given."""
+
+    def __init__(self, episode: Episode, pilot: Pilot | None = None) -> None:
+        self.expert, self.pilot = RouteExpert(episode), pilot
+
+    def __call__(self, walk: Walk) -> Action | None:
+        label = self.expert.action(walk.simulator, walk.observation)
+        walk.labels.append(label)
+        action = self.pilot(walk) if self.pilot else label
+        if action is None:
+            walk.labels.pop()
+        # Once the walk has left the expert's own, it may pass waypoints at a distance.
+        self.expert.lenient |= action != label
+        return action
+
+
+class Replay:
+    """Takes the given actions, and ends the walk when they run out."""
+
+    def __init__(self, actions: Iterable[int]) -> None:
+        self.actions = map(Action, actions)
+
+    def __call__(self, walk: Walk) -> Action | None:
+        return next(self.actions, None)
