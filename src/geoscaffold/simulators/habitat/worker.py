@@ -1,0 +1,227 @@
+"""The program that runs Habitat. It needs Python 3.9, NumPy, habitat-lab and habitat-sim, and nothing of ours.
+
+    python worker.py REQUESTS_FD REPLIES_FD SETTINGS_JSON
+
+A request is one line of JSON: a method of `Session` and its arguments. A reply is a 4-byte length, that much JSON, and
+the raw bytes of the arrays that the JSON lists, so the two sides' versions of NumPy never meet. The first reply comes
+unasked, once Habitat has shown that it can start. Standard input is a pipe that only tells when the parent has gone.
+"""
+
+from __future__ import annotations
+
+import faulthandler
+import fcntl
+import json
+import math
+import os
+import platform
+import sys
+import traceback
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, BinaryIO
+
+STOP = 0
+FAR = 1000.0  # Habitat's far plane, in metres
+PLAN_CELL = 0.05
+# For scenes without a navmesh. Habitat's default cells, 0.2 m high, would lift each floor by a different amount.
+NAVMESH = {"cell_size": 0.025, "cell_height": 0.01, "agent_max_climb": 0.25, "detail_sample_max_error": 3.0}
+MAX_START_OFFSET = 0.5  # metres between an episode's start and a navmesh that we built
+
+
+class Refusal(Exception):
+    """The episode cannot go on, but the worker can."""
+
+
+class Session:
+    """One agent in Habitat. Points come and go in the episode's frame, which lies `lift` below the navmesh."""
+
+    def __init__(self, rig: dict[str, Any], depth: bool, gpu: int) -> None:
+        import habitat
+        import habitat_sim  # noqa: F401  (habitat-lab would put off this failure)
+
+        # The benchmark's own file, since the config groups behind it moved between 0.2.4 and 0.3.
+        self.config = habitat.get_config("benchmark/nav/vln_r2r.yaml").habitat.simulator
+        with habitat.config.read_write(self.config):
+            self.config.forward_step_size, self.config.turn_angle = rig["forward_step"], rig["turn_angle"]
+            self.config.habitat_sim_v0.gpu_device_id, self.config.habitat_sim_v0.allow_sliding = gpu, rig["sliding"]
+            agent = self.config.agents.main_agent
+            agent.radius, agent.height = rig["agent_radius"], rig["agent_height"]
+            for sensor in agent.sim_sensors.values():
+                sensor.width, sensor.height, sensor.hfov = rig["width"], rig["height"], rig["hfov"]
+                sensor.position = [0.0, rig["camera_height"], 0.0]
+            agent.sim_sensors.depth_sensor.normalize_depth, agent.sim_sensors.depth_sensor.max_depth = False, FAR
+            if not depth:
+                del agent.sim_sensors["depth_sensor"]
+        self.rig = rig
+        self.sim: Any = None
+        self.scene: str | None = None
+        self.own_navmesh = False
+        self.lift = 0.0
+        self.goal: Sequence[float] | None = None
+        self._open("NONE")  # an empty stage: a graphics driver that does not work fails here, before any episode
+
+    def versions(self) -> dict[str, str]:
+        import habitat
+        import habitat_sim
+
+        return {
+            "habitat-sim": habitat_sim.__version__,
+            "habitat-lab": habitat.__version__,
+            "habitat-python": platform.python_version(),
+        }
+
+    def reset(self, scene: str, start: Sequence[float], yaw: float, goal: Sequence[float] | None) -> dict[str, Any]:
+        if scene != self.scene:
+            self._load(scene)
+        self.goal, self.lift = goal, 0.0
+        if self.own_navmesh:
+            nearest = [float(value) for value in self.sim.pathfinder.snap_point(self._lifted(start))]
+            if not math.dist(nearest, start) <= MAX_START_OFFSET:
+                raise Refusal(f"{scene}: there is nowhere to stand at the start {tuple(start)}. Is the scene Z-up?")
+            self.lift = nearest[1] - start[1]
+        self.sim.set_agent_state(self._lifted(start), _rotation(yaw))
+        if self.own_navmesh:
+            state = self.sim.get_agent_state()
+            for sensor in state.sensor_states.values():
+                sensor.position = [start[0], start[1] + self.rig["camera_height"], start[2]]
+            self.sim.get_agent(0).set_state(state, infer_sensor_states=False)
+        frames = self.sim.get_observations_at()
+        self._check_repeatable(frames["rgb"])
+        return self._observation(frames)
+
+    def step(self, action: int) -> dict[str, Any]:
+        return self._observation(self.sim.get_observations_at() if action == STOP else self.sim.step(action))
+
+    def distance(self, start: Sequence[float], end: Sequence[float]) -> dict[str, float]:
+        return {"distance": float(self.sim.geodesic_distance(self._lifted(start), self._lifted(end)))}
+
+    def expert(self, target: Sequence[float], radius: float) -> dict[str, int]:
+        from habitat.tasks.nav.shortest_path_follower import ShortestPathFollower
+        from habitat_sim.errors import GreedyFollowerError
+
+        # A new follower each time: one that is kept queues actions, which go stale when its advice is not taken.
+        follower = ShortestPathFollower(self.sim, radius, return_one_hot=False, stop_on_error=False)
+        try:
+            return {"action": int(follower.get_next_action(self._lifted(target)))}
+        except GreedyFollowerError:
+            raise Refusal(f"The expert finds no way to {tuple(target)}.") from None
+
+    def floor_plan(self) -> dict[str, Any]:
+        low = self.sim.pathfinder.get_bounds()[0]
+        free = self.sim.pathfinder.get_topdown_view(PLAN_CELL, float(self.sim.get_agent_state().position[1]))
+        origin = [float(low[axis]) - PLAN_CELL / 2 for axis in (0, 2)]  # Habitat samples each cell's centre from `low`
+        return {"free": free, "origin": origin, "cell": PLAN_CELL}
+
+    def _open(self, scene: str) -> None:
+        import habitat
+        from habitat.sims import make_sim
+
+        if self.sim is not None:
+            self.sim.close()
+        with habitat.config.read_write(self.config):
+            self.config.scene = scene
+        self.sim, self.scene = make_sim(self.config.type, config=self.config), scene
+
+    def _load(self, scene: str) -> None:
+        import habitat_sim
+
+        shipped = Path(scene).with_suffix(".navmesh")
+        own_navmesh = not shipped.exists()
+        # Habitat would replace a broken navmesh without a word, and the scores would no longer be the benchmark's.
+        if not own_navmesh and not habitat_sim.nav.PathFinder().load_nav_mesh(str(shipped)):
+            raise Refusal(f"{shipped}: not a navmesh that Habitat can read.")
+        self._open(scene)
+        self.own_navmesh = own_navmesh
+        if own_navmesh:
+            settings = habitat_sim.nav.NavMeshSettings()
+            settings.agent_radius, settings.agent_height = self.rig["agent_radius"], self.rig["agent_height"]
+            for name, value in NAVMESH.items():
+                setattr(settings, name, value)
+            if not self.sim.recompute_navmesh(self.sim.pathfinder, settings):
+                self.scene = None
+                raise Refusal(f"{scene}: Habitat finds no floor to build a navmesh on. Is the scene Z-up?")
+
+    def _lifted(self, point: Sequence[float]) -> Any:
+        import numpy as np
+
+        return np.array([point[0], point[1] + self.lift, point[2]], dtype=np.float32)
+
+    def _observation(self, frames: dict[str, Any]) -> dict[str, Any]:
+        state = self.sim.get_agent_state()
+        x, y, z = (float(value) for value in state.position)
+        position = [x, y - self.lift, z]
+        yaw = math.remainder(2 * math.atan2(state.rotation.y, state.rotation.w), math.tau)
+        observation = {
+            "rgb": frames["rgb"].copy(),  # Habitat draws the next frame into the same buffer
+            "position": position,
+            "yaw": yaw,
+            "distance": math.inf if self.goal is None else self.distance(position, self.goal)["distance"],
+            "collided": bool(self.sim.previous_step_collided),
+        }
+        if "depth" in frames:
+            observation["depth"] = frames["depth"][..., 0]
+            if not math.isfinite(frames["depth"].max()):
+                raise RuntimeError("Corrupt rendering: the depth is not finite.")
+        if not observation["rgb"].any():
+            self._check_black(observation["rgb"], state.position, yaw)
+        return observation
+
+    def _check_repeatable(self, rgb: Any) -> None:
+        first = rgb.astype(int)
+        if (abs(self.sim.get_observations_at()["rgb"] - first) > 16).mean() > 0.01:
+            raise RuntimeError("Corrupt rendering: the same view, drawn twice, differs.")
+
+    def _check_black(self, rgb: Any, position: Any, yaw: float) -> None:
+        """One black view may be a hole in a scan. It is a fault if it does not repeat, or if every side is black."""
+        self._check_repeatable(rgb)
+        sides = (_rotation(yaw + quarter * math.pi / 2) for quarter in (1, 2, 3))
+        if not any(self.sim.get_observations_at(position, side)["rgb"].any() for side in sides):
+            raise RuntimeError("Corrupt rendering: the view is black in every direction.")
+
+
+def _rotation(yaw: float) -> list[float]:
+    return [0.0, math.sin(yaw / 2), 0.0, math.cos(yaw / 2)]
+
+
+def send(replies: BinaryIO, message: dict[str, Any]) -> None:
+    arrays = {name: value for name, value in message.items() if getattr(value, "ndim", 0)}
+    header = {name: value for name, value in message.items() if name not in arrays}
+    header["arrays"] = [[name, array.dtype.str, array.shape] for name, array in arrays.items()]
+    text = json.dumps(header).encode()
+    replies.write(len(text).to_bytes(4, "big") + text)
+    for array in arrays.values():
+        replies.write(array.tobytes())
+    replies.flush()
+
+
+def serve(requests: BinaryIO, replies: BinaryIO, settings: dict[str, Any]) -> None:
+    """Any error but a `Refusal` ends the worker, since Habitat's state is then unknown."""
+    try:
+        session = Session(**settings)
+    except ModuleNotFoundError as error:
+        traceback.print_exc()
+        send(replies, {"missing": error.name})
+        return
+    send(replies, session.versions())
+    for line in requests:
+        method, arguments = json.loads(line)
+        try:
+            reply = getattr(session, method)(**arguments)
+        except Refusal as error:
+            reply = {"refusal": str(error)}
+        send(replies, reply)
+
+
+def main() -> None:
+    # When the parent's end of standard input closes, Linux sends SIGIO, which ends even a worker stuck in a driver.
+    fcntl.fcntl(0, fcntl.F_SETOWN, os.getpid())
+    fcntl.fcntl(0, fcntl.F_SETFL, fcntl.fcntl(0, fcntl.F_GETFL) | os.O_ASYNC)
+    faulthandler.enable()
+    here = Path(__file__).resolve().parent  # named `habitat`, so its parent must not be searched either
+    sys.path[:] = [entry for entry in sys.path if Path(entry).resolve() not in (here, here.parent)]
+    serve(os.fdopen(int(sys.argv[1]), "rb"), os.fdopen(int(sys.argv[2]), "wb"), json.loads(sys.argv[3]))
+
+
+if __name__ == "__main__":
+    main()
