@@ -127,7 +127,7 @@ def rollout(
             submit(Walk(episode, simulators[stream], stream))
         return episode is not None
 
-    with ThreadPoolExecutor(len(simulators)) as threads:
+    with ThreadPoolExecutor(max(1, len(simulators))) as threads:
         running = sum(refill(stream) for stream in range(len(simulators)))
         while running:
             batch: list[Walk] = []

@@ -1,0 +1,68 @@
+"""A trained policy as commands name it: loaded late, once per process, and run with the rig it was trained for."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from geoscaffold.errors import InputError
+from geoscaffold.evaluation.workers import Worker
+from geoscaffold.rig import Rig, named_rig
+
+if TYPE_CHECKING:
+    from geoscaffold.navigator import Navigator
+
+STREAMS = 16
+
+
+@dataclass
+class Policy:
+    path: Path  # an export or a checkpoint
+    device: str | None = None
+    streams: int = STREAMS
+    blocked_latents: bool = False
+    _navigator: "Navigator | None" = field(default=None, repr=False)
+
+    def __post_init__(self) -> None:
+        if not self.path.exists():
+            raise InputError(f"{self.path}: no such export or checkpoint.")
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**self.__dict__, "_navigator": None}
+
+    def navigator(self, worker: Worker | None = None) -> "Navigator":
+        if self._navigator is None:
+            from geoscaffold.training.agents import load_navigator
+
+            device = (worker or Worker()).device(self.device)
+            self._navigator = load_navigator(self.path, device, self.streams, self.blocked_latents)
+        return self._navigator
+
+    def fingerprint(self) -> str:
+        from geoscaffold.training.agents import fingerprint
+
+        return fingerprint(self.path)
+
+    def rig(self) -> Rig:
+        return self.navigator().rig
+
+
+def choose_rig(policy: Policy | None, text: str | None, allow_mismatch: bool) -> Rig:
+    """The rig that `--rig` names, or else the policy's own, or else the paper's."""
+    if policy is None:
+        return named_rig(text or "paper")
+    if text is None:
+        return policy.rig()
+    rig = named_rig(text)
+    if (differences := rig.differences(policy.rig())) and not allow_mismatch:
+        raise InputError(
+            f"--rig differs from the rig that {policy.path} was trained with: {', '.join(differences)}. "
+            "Leave --rig out, or pass --allow-rig-mismatch."
+        )
+    return rig
+
+
+def refuse_without(needed: str, **given: object) -> None:
+    """Refuse the options that were set although they would do nothing."""
+    for name, value in given.items():
+        if value is not None and value is not False:
+            raise InputError(f"--{name.replace('_', '-')} needs {needed}.")

@@ -1,0 +1,47 @@
+"""Which episodes a command runs, and the record of that choice."""
+
+import hashlib
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from geoscaffold.data.episodes import Episode, read_episodes, split_of
+from geoscaffold.errors import InputError
+from geoscaffold.files import sha256
+
+
+@dataclass(frozen=True)
+class Selection:
+    path: Path
+    episodes: list[Episode]  # those chosen, in the file's order
+    pool: list[Episode]  # those in the chosen languages, before `--limit`
+    settings: dict[str, Any]
+
+
+def select(path: Path, languages: Sequence[str] = (), limit: int | None = None) -> Selection:
+    """A `limit` takes episodes evenly spread over the file, since the first ones often share a scene."""
+    require_positive(limit=limit)
+    tags = sorted({tag.strip() for entry in languages for tag in entry.split(",")})
+    pool = read_episodes(path, tags)
+    count = min(limit or len(pool), len(pool))
+    settings = {"episodes_sha256": sha256(path), "split": split_of(path), "languages": tags, "limit": limit}
+    return Selection(path, [pool[index * len(pool) // count] for index in range(count)], pool, settings)
+
+
+def require_positive(**options: int | None) -> None:
+    for name, value in options.items():
+        if value is not None and value < 1:
+            raise InputError(f"--{name.replace('_', '-')} must be at least 1, not {value}.")
+
+
+def scenes_digest(scenes: Path, episodes: Sequence[Episode]) -> str:
+    """Identifies the scenes by name and size, which survive a move and take no time to read. Refuses missing ones."""
+    names = sorted({episode.scene for episode in episodes})
+    if missing := [name for name in names if not (scenes / name).is_file()]:
+        raise InputError(
+            f"{scenes / missing[0]}: no such scene ({len(missing)} of {len(names)} are missing). "
+            f"--scenes is the folder that holds {missing[0]}."
+        )
+    sizes = [(name, (scenes / name).stat().st_size) for name in names]
+    return hashlib.sha256(repr(sizes).encode()).hexdigest()

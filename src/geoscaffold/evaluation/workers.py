@@ -1,0 +1,117 @@
+"""Splitting episodes over processes and GPUs."""
+
+import multiprocessing
+import os
+import signal
+import traceback
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import closing, suppress
+from dataclasses import dataclass, replace
+from multiprocessing.connection import Connection, wait
+from pathlib import Path
+from typing import Any, TypeVar
+
+from geoscaffold.errors import InputError
+from geoscaffold.simulators.options import SimulatorOptions
+
+T = TypeVar("T")
+R = TypeVar("R")
+
+GRACE = 10.0  # seconds for a worker to close its simulators
+
+
+@dataclass(frozen=True)
+class Worker:
+    """Part `index` of `count`, counted from 0."""
+
+    index: int = 0
+    count: int = 1
+
+    def share(self, items: Sequence[T]) -> Sequence[T]:
+        """A contiguous part, which keeps the episodes of a scene together."""
+        return items[len(items) * self.index // self.count : len(items) * (self.index + 1) // self.count]
+
+    def device(self, wanted: str | None) -> str | None:
+        """Where this worker's model runs; None leaves the choice to the navigator."""
+        if wanted not in (None, "cuda") or self.count == 1:
+            return wanted
+        import torch
+
+        torch.set_num_threads(max(1, torch.get_num_threads() // self.count))
+        gpus = torch.cuda.device_count()
+        if not gpus:
+            return wanted
+        torch.cuda.set_device(self.index % gpus)
+        return f"cuda:{self.index % gpus}"
+
+    def placed(self, options: SimulatorOptions) -> SimulatorOptions:
+        """`options`, with Habitat rendering on this worker's GPU."""
+        if options.simulator != "habitat" or options.habitat_gpu is not None or (gpus := _count_gpus()) < 2:
+            return options
+        return replace(options, habitat_gpu=self.index % gpus)
+
+
+def _count_gpus() -> int:
+    """Without torch, which the expert's workers would take seconds and a gigabyte each to import."""
+    present = len(list(Path("/dev").glob("nvidia[0-9]*")))
+    visible = os.environ.get("CUDA_VISIBLE_DEVICES")
+    return present if visible is None else min(present, sum(name not in ("", "-1") for name in visible.split(",")))
+
+
+def spread(job: Callable[[Sequence[T], Worker], Iterator[R]], items: Sequence[T], workers: int) -> Iterator[R]:
+    """Run `job` on shares of `items` in up to `workers` processes, and yield its results as they come.
+
+    A worker whose parent is killed finds its pipe broken and ends, so none is left behind.
+    """
+    count = min(workers, len(items))
+    if count < 2:
+        yield from job(items, Worker()) if items else ()
+        return
+    context = multiprocessing.get_context("spawn")  # CUDA does not survive a fork
+    running: dict[Any, Any] = {}
+    try:
+        for index in range(count):
+            reader, writer = context.Pipe(duplex=False)
+            worker = Worker(index, count)
+            process = context.Process(target=_work, args=(job, worker.share(items), worker, writer))
+            with writer:
+                process.start()
+            running[reader] = process
+        while running:
+            for reader in wait(running):
+                try:
+                    result = reader.recv()  # type: ignore[union-attr]
+                except (EOFError, OSError):
+                    process = running.pop(reader)
+                    process.join()
+                    if process.exitcode:
+                        raise ChildProcessError(
+                            f"A worker ended with status {process.exitcode}, perhaps for lack of memory. "
+                            "Run the same command again to resume."
+                        ) from None
+                    continue
+                if isinstance(result, Exception):
+                    raise result
+                yield result
+    finally:
+        for reader, process in running.items():
+            reader.close()
+            process.terminate()
+        for process in running.values():
+            process.join(GRACE)
+            process.kill()
+
+
+def _work(job: Callable[..., Any], items: Sequence[Any], worker: Worker, parent: Connection) -> None:
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # unwinding closes the simulators
+    with suppress(KeyboardInterrupt, BrokenPipeError):
+        try:
+            with closing(job(items, worker)) as results:
+                for result in results:
+                    parent.send(result)
+        except (InputError, OSError) as error:
+            parent.send(error)
+        except Exception:
+            parent.send(RuntimeError(f"A worker failed:\n{traceback.format_exc()}"))
+        return
+    raise SystemExit(130)
