@@ -4,7 +4,6 @@ from abc import abstractmethod
 from collections import Counter
 from collections.abc import Iterator
 from itertools import islice
-from pathlib import Path
 
 import numpy as np
 
@@ -15,15 +14,22 @@ from geoscaffold.errors import InputError
 class Layout(Trajectories):
     kind: str
     digests: np.ndarray  # (trajectories,) see `packs.digest`
-    episodes_file: Path | None = None
 
     @abstractmethod
-    def episode_id(self, index: int) -> str | None:
+    def episode_id(self, index: int) -> str:
         """The episode that this trajectory walked."""
 
     @abstractmethod
     def faults(self) -> Iterator[str]:
         """Every fault that shows without decoding a frame."""
+
+    @abstractmethod
+    def broken_frames(self, index: int) -> Iterator[str]:
+        """Decode all of one trajectory, and describe each frame that fails."""
+
+    def actions_are_labels(self) -> bool:
+        """Whether this looks like DAgger data that is labelled with the policy's own actions."""
+        return False
 
     def coverage(self, name: str) -> np.ndarray:
         """How many frames of each trajectory have a target, a "pose", or "labels" from our expert."""

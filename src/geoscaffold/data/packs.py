@@ -7,7 +7,7 @@ import hashlib
 import struct
 import time
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Self
 
@@ -167,14 +167,11 @@ class Pack:
     def numbers(self, column: str) -> np.ndarray:
         return self.index[column].to_numpy().astype(np.int64)
 
-    def generators(self, name: str, rows: np.ndarray | None = None) -> Counter[str]:
-        """Frames made by each generator, over all rows or the given ones."""
-        index = self.index if rows is None else self.index.take(rows)
+    def generators(self, name: str, rows: np.ndarray, frames: np.ndarray) -> Counter[str]:
+        """The given rows' `frames`, summed by the generator that made `name` for them."""
         counts: Counter[str] = Counter()
-        for generator, frames in zip(
-            *index.select([f"{name}_generator", f"{name}_frames"]).to_pydict().values(), strict=True
-        ):
-            counts[generator] += frames
+        for generator, count in zip(self.index[f"{name}_generator"].take(rows).to_pylist(), frames, strict=True):
+            counts[generator] += int(count)
         return +counts
 
     def failures(self) -> list[tuple[str, str]]:
@@ -206,6 +203,14 @@ class Pack:
                 where = f"step {step} of trajectory {self.value('id', index)}"
                 raise _damaged(shard.path, f"the {name} at {where} cannot be decoded") from None
         return maps
+
+    def broken_frames(self, index: int) -> Iterator[str]:
+        for name in ("rgb", *TARGETS):
+            for step in range(self.index["steps"][index].as_py()):
+                try:
+                    self.maps(name, index, [step])
+                except InputError as error:
+                    yield str(error)
 
     def _open(self, index: int) -> "_Shard":
         number = int(self._shard[index])

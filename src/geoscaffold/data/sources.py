@@ -2,10 +2,64 @@
 
 from pathlib import Path
 
+from geoscaffold.data import janusvln, layers
+from geoscaffold.data.layers import Annotated, Origin
 from geoscaffold.data.layout import Layout
 from geoscaffold.data.store import Store
+from geoscaffold.data.streamvln import StreamVLN, annotation_files
+from geoscaffold.errors import InputError
+from geoscaffold.files import MANIFEST
 from geoscaffold.rig import Rig
 
 
 def open_trajectories(path: Path, episodes: Path | None = None, rig: Rig | None = None) -> Layout:
-    return Store(path)
+    """A store, a StreamVLN folder or annotation file, or a JanusVLN folder, with whatever `annotate` has added.
+
+    `path` may also be the `--out` of `annotate`, which stands for its source. JanusVLN's folders need `episodes`.
+    Folders record no camera, so `rig` gives it. Both default to what `annotate` was told.
+    """
+    origin, folder = locate(path, episodes, rig)
+    base = open_source(origin)
+    return Annotated(base, folder, path) if (folder / layers.ORIGIN).is_file() else base
+
+
+def locate(path: Path, episodes: Path | None = None, rig: Rig | None = None) -> tuple[Origin, Path]:
+    """How to open the source that `path` stands for, and where its targets folder is or would be."""
+    if not path.exists():
+        raise InputError(f"{path}: no such file or folder.")
+    if recorded := Origin.read(path):
+        source, folder = recorded.source, path
+        if not source.exists():
+            raise InputError(
+                f"{path}: holds targets for {source}, which is gone. "
+                f"If it has moved, run `geoscaffold annotate NEW_PLACE --out {path}` with the same options."
+            )
+    else:
+        source, folder = path, layers.default_folder(path)
+        recorded = Origin.read(folder) or Origin(path, None, None)
+    return Origin(source, episodes or recorded.episodes, rig or recorded.rig), folder
+
+
+def holds_trajectories(folder: Path) -> bool:
+    """Whether a folder is in one of other projects' layouts."""
+    return bool(annotation_files(folder) or janusvln.find_root(folder))
+
+
+def open_source(origin: Origin) -> Layout:
+    """The source alone, without layers."""
+    path = origin.source
+    if origin.episodes and not origin.episodes.is_file():
+        raise InputError(f"{origin.episodes}: no such episode file.")
+    if annotation_files(path):
+        return StreamVLN(path, origin.episodes, origin.rig)
+    if (path / MANIFEST).is_file():
+        store = Store(path)
+        if origin.rig and (differences := origin.rig.differences(store.rig)):
+            raise InputError(f"{path}: was collected with another rig than the one given: {', '.join(differences)}.")
+        return store
+    if root := janusvln.find_root(path):
+        return janusvln.JanusVLN(path, root, origin.episodes, origin.rig)
+    raise InputError(
+        f"{path}: holds no trajectories. Expected a store from `geoscaffold collect`, StreamVLN's annotations.json, "
+        "or JanusVLN's EPISODE/step_0000_ACTION.png folders."
+    )

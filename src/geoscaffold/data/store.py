@@ -108,7 +108,10 @@ class Store(Layout):
         return self.pack.numbers(f"{name}_frames")
 
     def generators(self, name: str) -> Counter[str]:
-        return self.pack.generators(name)
+        return self.pack.generators(name, np.arange(len(self)), self.coverage(name))
+
+    def broken_frames(self, index: int) -> Iterator[str]:
+        return self.pack.broken_frames(index)
 
     def notes(self) -> list[str]:
         return [f"Episode {name} was left out: {reason}" for name, reason in self.pack.failures()]

@@ -1,0 +1,105 @@
+"""StreamVLN's layout, which JanusVLN's ScaleVLN and DAgger data and real videos use too.
+
+`annotations.json` lists `id`, `video`, `instructions` and `actions`; the frames are in `<video>/rgb/`. Entry `i` of
+`actions` led to frame `i`, so the first is a placeholder, and the STOP at the last frame is not written.
+"""
+
+import re
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from geoscaffold.data.episodes import explain, identifier, instruction_text, read_document
+from geoscaffold.data.folders import Entry, Folders, spans
+from geoscaffold.errors import InputError
+from geoscaffold.files import natural_key
+from geoscaffold.frames import is_image
+from geoscaffold.rig import Action, Rig
+
+MOVES = bytes([Action.FORWARD, Action.LEFT, Action.RIGHT])
+NUMBER = re.compile(r"\d+")
+
+
+def annotation_files(path: Path) -> list[Path]:
+    """The file itself, a folder's merged file, or the one for each rank that StreamVLN's generator leaves."""
+    if path.is_file():
+        return [path]
+    for pattern in (r"annotations\.json", r"annotations\.json\.gz", r"annotations_\d+\.json"):
+        if found := [file for file in path.iterdir() if re.fullmatch(pattern, file.name, re.IGNORECASE)]:
+            return sorted(found, key=natural_key)
+    return []
+
+
+class StreamVLN(Folders):
+    kind = "streamvln"
+
+    def __init__(self, path: Path, episodes: Path | None = None, rig: Rig | None = None) -> None:
+        files = annotation_files(path)
+        entries = [entry for file in files for entry in _read(file)]
+        if not entries:
+            raise InputError(f"{path}: lists no trajectories.")
+        super().__init__(path, files[0].parent, entries, episodes, rig)
+
+    def frame_names(self, names: list[str]) -> list[str]:
+        frames = sorted(name for name in names if is_image(name) and NUMBER.search(name))
+        return frames if len(set(map(len, frames))) == 1 else sorted(frames, key=natural_key)
+
+    def frame_fault(self, names: list[str], steps: int) -> str | None:
+        if len(names) == steps:
+            return None
+        fault = f"holds {len(names)} frames for {steps} actions"
+        numbers = {int(NUMBER.findall(name)[-1]) for name in names}
+        first = 0 if 0 in numbers else 1
+        absent = sorted(set(range(first, first + steps)) - numbers)
+        if len(absent) == steps - len(names):
+            unsure = " (or 0, if they are numbered from 0)" if first and absent[-1] == steps else ""
+            fault += f"; missing: {spans(absent)}{unsure}"
+        return fault
+
+    def actions_are_labels(self) -> bool:
+        """Expert data numbers its frames from 1, and DAgger data from 0."""
+        for index in np.unique(np.linspace(0, len(self) - 1, 200, dtype=int)).tolist():
+            with suppress(InputError):
+                if any(int(NUMBER.findall(name)[-1]) == 0 for name in self.frames(index)[1][:1]):
+                    return True
+        return False
+
+
+def _read(file: Path) -> list[Entry]:
+    records = read_document(file)
+    if not isinstance(records, list):
+        raise InputError(f'{file}: not an annotation file, which is a JSON list of objects with "video" and "actions".')
+    for number, record in enumerate(records):
+        try:
+            records[number] = _entry(record)  # in place, so that the records are freed as the entries grow
+        except (KeyError, TypeError, ValueError, AttributeError) as error:
+            raise InputError(f"{file}: trajectory number {number + 1} {explain(error)}.") from None
+    return records
+
+
+def _entry(record: dict[str, Any]) -> Entry:
+    video, instructions, actions = record["video"], record["instructions"], record["actions"]
+    if not isinstance(actions, list) or actions[:1] != [-1]:
+        raise ValueError("its actions must be a list that begins with the placeholder -1")
+    try:
+        moves = bytes(actions[1:])
+        valid = not moves.translate(None, MOVES)
+    except (TypeError, ValueError):
+        valid = False
+    if not valid:
+        raise ValueError("after the -1, its actions must be the integers 1, 2 or 3; the final STOP is implied")
+    if not isinstance(instructions, list):
+        instructions = [instructions]
+    if not instructions:
+        raise ValueError("its list of instructions is empty")
+    video = video.replace("\\", "/").rstrip("/")
+    return Entry(
+        id=video,
+        episode=identifier(record["id"]),
+        scene=video.rpartition("/")[2].rsplit("_", 2)[0],
+        folder=f"{video}/rgb",
+        instructions=[instruction_text(text) for text in instructions],
+        actions=moves + bytes([Action.STOP]),
+    )
