@@ -1,0 +1,1 @@
+"""Generated houses with route instructions."""
