@@ -1,7 +1,7 @@
 """Pilots that need no model: the expert, replay, and the blind agents that every score is shown beside."""
 
-import random
 from collections.abc import Iterable
+from random import Random
 
 from geoscaffold.data.episodes import Episode
 from geoscaffold.evaluation.rollout import Pilot, Walk
@@ -9,9 +9,9 @@ from geoscaffold.rig import Action
 from geoscaffold.simulators.expert import RouteExpert
 
 
-def episode_random(episode: Episode, seed: int) -> random.Random:
+def episode_random(episode: Episode, seed: int) -> Random:
     """A generator of the episode's own, so that results do not depend on batching, sharding or order."""
-    return random.Random(f"{seed} {episode.id}")
+    return Random(f"{seed} {episode.id}")
 
 
 class Labelled:
@@ -39,3 +39,23 @@ class Replay:
 
     def __call__(self, walk: Walk) -> Action | None:
         return next(self.actions, None)
+
+
+class Blind:
+    """Takes `forward_steps` steps and stops, at the latest with its last allowed action.
+
+    With `random` it turns on the way, to either side. Otherwise it walks straight on.
+    """
+
+    TURNING = 0.3  # the share of turns among the moves of VLN-CE's random agent
+
+    def __init__(self, forward_steps: int, max_steps: int, random: Random | None = None) -> None:
+        self.left, self.max_steps, self.random = forward_steps, max_steps, random
+
+    def __call__(self, walk: Walk) -> Action:
+        if not self.left or len(walk.actions) + 1 >= self.max_steps:
+            return Action.STOP
+        if self.random and self.random.random() < self.TURNING:
+            return self.random.choice((Action.LEFT, Action.RIGHT))
+        self.left -= 1
+        return Action.FORWARD

@@ -29,6 +29,10 @@ class Policy:
     def __getstate__(self) -> dict[str, Any]:
         return {**self.__dict__, "_navigator": None}
 
+    @property
+    def is_checkpoint(self) -> bool:
+        return self.path.is_file() or self.path.suffix == ".ckpt"
+
     def navigator(self, worker: Worker | None = None) -> "Navigator":
         if self._navigator is None:
             from geoscaffold.training.agents import load_navigator

@@ -12,7 +12,9 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, field
 from queue import SimpleQueue
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeVar
+
+import numpy as np
 
 from geoscaffold.data.episodes import Episode, Point
 from geoscaffold.errors import InputError
@@ -21,6 +23,8 @@ from geoscaffold.simulators.base import EpisodeError, Observation, Simulator, Si
 
 if TYPE_CHECKING:
     from geoscaffold.navigator import Navigator
+
+E = TypeVar("E", bound=Episode)
 
 MAX_STEPS = 500
 ATTEMPTS = 3  # of an episode whose simulator crashes
@@ -70,7 +74,11 @@ def obey(episode: Episode) -> Pilot:
     return lambda walk: walk.decision.action
 
 
-def by_scene(episodes: Iterable[Episode]) -> list[Episode]:
+def camera(walk: Walk) -> np.ndarray:
+    return walk.observation.rgb
+
+
+def by_scene(episodes: Iterable[E]) -> list[E]:
     """The order that loads each scene once."""
     return sorted(episodes, key=lambda episode: episode.scene)
 
@@ -82,12 +90,13 @@ def rollout(
     navigator: "Navigator | None" = None,
     max_steps: int = MAX_STEPS,
     record: Callable[[Walk], Any] | None = None,
+    view: Callable[[Walk], np.ndarray] = camera,
 ) -> Iterator[Walk]:
     """Walk every episode, one per simulator at a time, and yield each walk once as it ends, failed ones included.
 
-    Episodes start in the order given; see `by_scene`. Simulator `i` feeds the navigator's stream `i`. Concurrent
-    simulators run in threads, with their pilots and `record`, and half of them step while the navigator decides for the
-    other half.
+    Episodes start in the order given; see `by_scene`. Simulator `i` feeds the navigator's stream `i` with the frames
+    that `view` gives. Concurrent simulators run in threads, with their pilots and `record`, and half of them step while
+    the navigator decides for the other half.
     """
     waiting = iter(episodes)
     threaded = len(simulators) > 1 and simulators[0].concurrent
@@ -142,12 +151,12 @@ def rollout(
                     yield walk
                     running -= not refill(walk.stream)
             if navigator is not None:
-                _consult(navigator, batch)
+                _consult(navigator, batch, view)
             for walk in batch:
                 submit(walk)
 
 
-def _consult(navigator: "Navigator", walks: Sequence[Walk]) -> None:
+def _consult(navigator: "Navigator", walks: Sequence[Walk], view: Callable[[Walk], np.ndarray]) -> None:
     for walk in walks:
         if not walk.actions:
             try:
@@ -157,6 +166,6 @@ def _consult(navigator: "Navigator", walks: Sequence[Walk]) -> None:
         elif walk.actions[-1] != walk.decision.action:
             navigator.override(walk.actions[-1], walk.stream)
     if asking := [walk for walk in walks if not walk.finished]:
-        decisions = navigator.decide({walk.stream: walk.observation.rgb for walk in asking})
+        decisions = navigator.decide({walk.stream: view(walk) for walk in asking})
         for walk in asking:
             walk.decision = decisions[walk.stream]

@@ -18,6 +18,9 @@ class Selection:
     pool: list[Episode]  # those in the chosen languages, before `--limit`
     settings: dict[str, Any]
 
+    def provenance(self) -> dict[str, Any]:
+        return {"episodes_file": str(self.path), "episodes_available": len(self.pool)}
+
 
 def select(path: Path, languages: Sequence[str] = (), limit: int | None = None) -> Selection:
     """A `limit` takes episodes evenly spread over the file, since the first ones often share a scene."""

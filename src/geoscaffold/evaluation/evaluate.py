@@ -1,0 +1,216 @@
+"""The `evaluate` command."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict
+from functools import partial
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+from tqdm import tqdm
+
+from geoscaffold.errors import InputError, unknown
+from geoscaffold.evaluation import results
+from geoscaffold.evaluation.measures import read_references
+from geoscaffold.evaluation.policies import STREAMS, Policy, choose_rig, refuse_without
+from geoscaffold.evaluation.rollout import MAX_STEPS, by_scene
+from geoscaffold.evaluation.selection import require_positive, scenes_digest, select
+from geoscaffold.evaluation.submission import write_submission
+from geoscaffold.evaluation.summary import announce, write_scores
+from geoscaffold.evaluation.trials import (
+    AGENT,
+    BLANK,
+    BLIND,
+    CONTROLS,
+    SHUFFLED,
+    Runner,
+    Trial,
+    recorded_actions,
+    typical_steps,
+    wrong_instructions,
+)
+from geoscaffold.evaluation.workers import Worker, spread
+from geoscaffold.files import sha256
+from geoscaffold.simulators.options import EMBEDDED, SimulatorOptions
+
+BUILT_IN = ("oracle", *BLIND)
+
+
+def evaluate(
+    agent: str | Path,
+    /,
+    *,
+    episodes: Path,
+    scenes: Path,
+    out: Path,
+    gt: Path | None = None,
+    languages: Sequence[str] = (),
+    limit: int | None = None,
+    max_steps: int = MAX_STEPS,
+    rig: str | None = None,
+    allow_rig_mismatch: bool = False,
+    baselines: bool = True,
+    controls: bool = False,
+    shuffle_instructions: bool = False,
+    blank_frames: bool = False,
+    blocked_latents: bool = False,
+    seed: int = 0,
+    workers: int = 1,
+    shard: str | None = None,
+    streams: int | None = None,
+    device: str | None = None,
+    videos: bool = False,
+    report: bool = True,
+    overwrite: bool = False,
+    options: SimulatorOptions = EMBEDDED,
+) -> dict[str, Any] | None:
+    """Run an agent in closed loop and score it. Run it again to resume.
+
+    Writes `episodes.jsonl`, `summary.json`, `report.html` and a submission file. In Python it returns the summary, or
+    None while other shards are unfinished.
+
+    Args:
+        agent: An export, a checkpoint, `oracle`, `random`, `forward`, or a `*_gt.json.gz` file to replay.
+        episodes: An episode file in the R2R-CE or RxR-CE format.
+        scenes: The folder that the episodes' scene paths start from.
+        out: The folder for the results.
+        gt: The ground truth, for nDTW. By default `NAME_gt.json.gz` beside the episodes.
+        languages: Keep RxR's episodes in these languages, such as `en` or `en-US,hi-IN`.
+        limit: Take this many episodes, evenly spread over the file.
+        max_steps: An episode that has not stopped within this many actions fails.
+        rig: Camera and steps: paper, r2r, rxr or small, with changes as in `paper,width=320,height=240`. By default
+            the policy's, or else `paper`.
+        allow_rig_mismatch: Accept a rig other than the policy's.
+        baselines: Also run the blind agents, `random` and `forward`.
+        controls: Also run the policy with shuffled instructions, and with blank frames.
+        shuffle_instructions: Give the policy another route's instruction.
+        blank_frames: Show the policy only grey frames.
+        blocked_latents: Keep the policy's actions from attending to its geometry queries.
+        seed: Of the random agent and the shuffling.
+        workers: Processes, spread over the GPUs present.
+        shard: `i/n`, from `0/n`: run one of n parts into the same folder. The last to finish writes the totals.
+        streams: Episodes that each process's policy runs at once. By default 16.
+        device: Where the policy runs, such as `cpu` or `cuda:1`.
+        videos: Write each episode's first-person video.
+        report: Write `report.html`.
+        overwrite: Replace earlier results in the folder.
+    """
+    require_positive(max_steps=max_steps, workers=workers, streams=streams)
+    part = results.parse_shard(shard) if shard else None
+    steering = _steering(str(agent))
+    variant = {
+        "shuffle_instructions": shuffle_instructions,
+        "blank_frames": blank_frames,
+        "blocked_latents": blocked_latents,
+    }
+    if steering != "policy":
+        unused = {"controls": controls, "streams": streams, "device": device, "allow_rig_mismatch": allow_rig_mismatch}
+        refuse_without("an export or a checkpoint as the agent", **variant, **unused)
+    if controls and (shuffle_instructions or blank_frames):
+        raise InputError("--controls already runs with shuffled instructions and with blank frames. Give it alone.")
+
+    selection = select(episodes, languages, limit)
+    chosen, has_goals = selection.episodes, any(episode.goal for episode in selection.episodes)
+    if not has_goals and (controls or steering == "oracle"):
+        raise InputError(f"{episodes}: has no goals, which {'--controls' if controls else 'the oracle'} needs.")
+    gt, references = read_references(episodes, gt, chosen)
+    actions = recorded_actions(Path(agent), chosen) if steering == "replay" else {}
+    wrong = wrong_instructions(chosen, selection.pool, seed) if controls or shuffle_instructions else {}
+    settings = {**selection.settings, **options.settings(), "scenes": scenes_digest(scenes, chosen)}
+    policy = None
+    if steering == "policy":
+        policy = Policy(Path(agent), device, min(streams or STREAMS, len(chosen)), blocked_latents)
+    body = choose_rig(policy, rig, allow_rig_mismatch)
+    settings |= {
+        "agent": policy.fingerprint() if policy else sha256(Path(agent)) if actions else steering,
+        "ground_truth_sha256": gt and sha256(gt),
+        "rig": asdict(body),
+        "max_steps": max_steps,
+        "seed": seed,
+        **variant,
+    }
+    runner = Runner(scenes, options, body, policy, max_steps, seed, typical_steps(selection.pool, body))
+    names = [AGENT, *(CONTROLS if controls else ()), *(BLIND if baselines and has_goals else ())]
+    trials = {
+        (run, episode.id): Trial.of(
+            episode,
+            run=run,
+            steering=run if run in BLIND else steering,
+            instruction=wrong[episode.id] if run == SHUFFLED or shuffle_instructions else episode.instruction,
+            blank=run == BLANK or blank_frames,
+            actions=actions.get(episode.id, ()),
+            reference=references.get(episode.id),
+        )
+        for episode in by_scene(chosen)
+        for run in names
+    }
+    with options.several(1, scenes, body) as (simulator,):  # a missing Habitat shows before the folder is touched
+        versions = simulator.versions() | {name: version(name) for name in ("torch", "transformers") if policy}
+
+    with results.claim_results(out, settings, part, overwrite):
+        ids = {episode.id for episode in (part or Worker()).share(by_scene(chosen))}
+        mine = {key: trial for key, trial in trials.items() if trial.id in ids}
+        _run(runner, mine, out, workers)
+        if videos:
+            _film(runner, mine, out, workers)
+        with results.gate(out):
+            found = results.load(out)
+            if waiting := len({episode_id for _, episode_id in trials.keys() - found.keys()}):
+                print(f"Shard {shard} is done. Other shards still owe {waiting:,} of {len(chosen):,} episodes.")
+                return None
+            rows = {run: [found[run, episode.id] for episode in chosen] for run in names}
+            provenance = {
+                "agent_name": str(agent),
+                **selection.provenance(),
+                **settings,
+                "rig_differences": body.differences(policy.rig()) if policy else [],
+                "blind_forward_steps": runner.blind_steps,
+                "versions": versions,
+            }
+            beside = ({run: rows[run] for run in group if run in rows} for group in (BLIND, CONTROLS))
+            summary = write_scores(out, rows[AGENT], provenance, *beside)
+            submission = write_submission(out, chosen, rows[AGENT])
+            name = ", ".join([Path(agent).absolute().name, *(key.replace("_", " ") for key in variant if variant[key])])
+            announce(summary, name, rows[AGENT])
+            if not has_goals:
+                print(f"The split has no goals to score against. Submission: {submission}")
+            if report:
+                from geoscaffold.evaluation.report import write_report
+
+                walked = [trials[AGENT, episode.id] for episode in chosen]
+                write_report(out / "report.html", name, summary, walked, rows[AGENT], runner)
+                print(f"Report: {out / 'report.html'}")
+    return summary
+
+
+def _steering(agent: str) -> str:
+    if agent in BUILT_IN:
+        return agent
+    if not Path(agent).exists():
+        raise InputError(f"{agent}: no such export, checkpoint or file. {unknown('agent', agent, BUILT_IN)}")
+    return "replay" if agent.lower().endswith((".json", ".json.gz")) else "policy"
+
+
+def _run(runner: Runner, trials: Mapping[tuple[str, str], Trial], out: Path, workers: int) -> None:
+    """Run what has no result yet, or only an error."""
+    done = {key for key, row in results.load(out).items() if row["error"] is None}
+    for looks in (True, False):
+        group = [key for key, trial in trials.items() if (trial.steering == "policy") == looks]
+        if todo := [trials[key] for key in group if key not in done]:
+            title = "Blind agents" if runner.policy and not looks else "Evaluating"
+            rows = spread(runner.run, todo, workers)
+            results.save(out, tqdm(rows, title, len(group), initial=len(group) - len(todo), unit="episode"))
+
+
+def _film(runner: Runner, trials: Mapping[tuple[str, str], Trial], out: Path, workers: int) -> None:
+    from geoscaffold.evaluation.videos import film, video_path
+
+    found = results.load(out)
+    todo = [
+        Trial.of(trial, actions=tuple(found[key]["actions"]))
+        for key, trial in trials.items()
+        if trial.run == AGENT and found[key]["error"] is None and not video_path(out, trial.id).exists()
+    ]
+    for fault in tqdm(spread(partial(film, runner, out), todo, workers), "Videos", len(todo), unit="episode"):
+        if fault:
+            tqdm.write(fault)

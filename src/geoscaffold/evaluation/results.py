@@ -1,0 +1,88 @@
+"""A results folder, which a killed run resumes and several shards share."""
+
+import json
+import re
+import time
+import uuid
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from typing import Any
+
+from filelock import FileLock
+
+from geoscaffold.errors import InputError
+from geoscaffold.evaluation.workers import Worker
+from geoscaffold.files import MANIFEST, claim, locked, read_jsonl, read_manifest, write_text
+
+KIND, VERSION = "results", 1
+PARTS = "parts"
+SHARD_LOCK, GATE = ".shard-", ".gate"
+PART_SECONDS = 0.25  # results that come faster share a file
+
+Row = dict[str, Any]
+
+
+def parse_shard(text: str) -> Worker:
+    found = re.fullmatch(r"(\d+)/(\d+)", text.strip())
+    if not found or int(found[1]) >= int(found[2]):
+        raise InputError(f"--shard is i/n with i from 0 to n - 1, such as 0/4, not {text!r}.")
+    return Worker(int(found[1]), int(found[2]))
+
+
+def gate(folder: Path) -> FileLock:
+    """Shards wait here for each other, to join the folder and to total it."""
+    return FileLock(folder / GATE)
+
+
+@contextmanager
+def claim_results(folder: Path, settings: Mapping[str, Any], shard: Worker | None, overwrite: bool) -> Iterator[None]:
+    """`claim`, except that the shards of one job may hold the folder together."""
+    with ExitStack() as held:
+        if shard is None:
+            for lock in folder.glob(f"{SHARD_LOCK}*"):
+                held.enter_context(locked(folder, lock.name))
+            held.enter_context(claim(folder, KIND, VERSION, settings, overwrite))
+        elif overwrite:
+            raise InputError("--overwrite with --shard would delete the other shards' results. Choose another folder.")
+        else:
+            with gate(folder):
+                # Claiming sweeps up unfinished files, so a shard must not do it while others of its job are writing.
+                joining = (folder / MANIFEST).exists() and read_manifest(folder, KIND, VERSION) == settings
+                with locked(folder) if joining else claim(folder, KIND, VERSION, settings):
+                    held.enter_context(locked(folder, f"{SHARD_LOCK}{shard.index}-of-{shard.count}"))
+        yield
+
+
+def write_rows(path: Path, rows: Iterable[Row]) -> None:
+    write_text(path, "".join(json.dumps(row, ensure_ascii=False, allow_nan=False) + "\n" for row in rows))
+
+
+def save(folder: Path, rows: Iterable[Row]) -> None:
+    """Store results as they come, in small files that appear whole or not at all."""
+    unsaved: list[Row] = []
+    since = 0.0
+    try:
+        for row in rows:
+            unsaved.append(row)
+            if time.monotonic() - since > PART_SECONDS:
+                _write_part(folder, unsaved)
+                unsaved, since = [], time.monotonic()
+    finally:
+        if unsaved:
+            _write_part(folder, unsaved)
+
+
+def _write_part(folder: Path, rows: list[Row]) -> None:
+    write_rows(folder / PARTS / f"{time.time_ns()}-{uuid.uuid4().hex[:12]}.jsonl.gz", rows)
+
+
+def load(folder: Path) -> dict[tuple[str, str], Row]:
+    """One result for each run and episode. An attempt that ended in an error gives way to a later one."""
+    rows: dict[tuple[str, str], Row] = {}
+    for part in sorted((folder / PARTS).glob("[!.]*.jsonl.gz")):
+        for row in read_jsonl(part):
+            key = row.pop("run"), row["episode_id"]
+            if key not in rows or rows[key]["error"] is not None:
+                rows[key] = row
+    return rows
