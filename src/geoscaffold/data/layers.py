@@ -69,7 +69,7 @@ class Layer:
         return np.append(self.pack.numbers(f"{name}_frames"), 0)[self.rows]
 
 
-class Annotated(Layout):
+class Layered(Layout):
     """A source seen through the layers of a targets folder."""
 
     def __init__(self, base: Layout, folder: Path, path: Path, names: Sequence[str] = LAYERS) -> None:

@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from geoscaffold.data import janusvln, layers
-from geoscaffold.data.layers import Annotated, Origin
+from geoscaffold.data.layers import Layered, Origin
 from geoscaffold.data.layout import Layout
 from geoscaffold.data.store import Store
 from geoscaffold.data.streamvln import StreamVLN, annotation_files
@@ -20,23 +20,26 @@ def open_trajectories(path: Path, episodes: Path | None = None, rig: Rig | None 
     """
     origin, folder = locate(path, episodes, rig)
     base = open_source(origin)
-    return Annotated(base, folder, path) if (folder / layers.ORIGIN).is_file() else base
+    return Layered(base, folder, path) if (folder / layers.ORIGIN).is_file() else base
 
 
-def locate(path: Path, episodes: Path | None = None, rig: Rig | None = None) -> tuple[Origin, Path]:
+def locate(
+    path: Path, episodes: Path | None = None, rig: Rig | None = None, out: Path | None = None
+) -> tuple[Origin, Path]:
     """How to open the source that `path` stands for, and where its targets folder is or would be."""
     if not path.exists():
         raise InputError(f"{path}: no such file or folder.")
-    if recorded := Origin.read(path):
-        source, folder = recorded.source, path
-        if not source.exists():
-            raise InputError(
-                f"{path}: holds targets for {source}, which is gone. "
-                f"If it has moved, run `geoscaffold annotate NEW_PLACE --out {path}` with the same options."
-            )
-    else:
-        source, folder = path, layers.default_folder(path)
-        recorded = Origin.read(folder) or Origin(path, None, None)
+    pointer = Origin.read(path)
+    source = pointer.source if pointer else path
+    if not source.exists():
+        raise InputError(
+            f"{path}: holds targets for {source}, which is gone. "
+            f"If it has moved, run `geoscaffold annotate NEW_PLACE --out {path}` with the same options."
+        )
+    folder = out or (path if pointer else layers.default_folder(path))
+    recorded = Origin.read(folder) or Origin(source, None, None)
+    if out and recorded.source.exists() and not recorded.source.samefile(source):
+        raise InputError(f"{out}: holds the targets of {recorded.source}. Choose another folder.")
     return Origin(source, episodes or recorded.episodes, rig or recorded.rig), folder
 
 

@@ -1,0 +1,1 @@
+"""Adding geometric targets to trajectories that lack them."""

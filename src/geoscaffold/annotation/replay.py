@@ -1,0 +1,123 @@
+"""Exact targets, poses and the expert's labels, from walking the stored actions again in a simulator."""
+
+import os
+from collections.abc import Iterator, Sequence
+from contextlib import closing
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from PIL import Image
+
+from geoscaffold.annotation.jobs import Job, Made, Task
+from geoscaffold.data.episodes import Episode, read_episodes
+from geoscaffold.data.layout import Layout
+from geoscaffold.data.packs import Recording
+from geoscaffold.errors import InputError
+from geoscaffold.evaluation.pilots import Labelled, Replay
+from geoscaffold.evaluation.rollout import Pilot, Walk, rollout
+from geoscaffold.evaluation.selection import scenes_digest
+from geoscaffold.evaluation.workers import Worker
+from geoscaffold.files import sha256
+from geoscaffold.rig import Rig
+from geoscaffold.simulators.base import EpisodeError, Simulator
+from geoscaffold.simulators.options import SimulatorOptions
+
+TOLERANCE = 3.0
+THUMBNAIL = (32, 24)  # small enough to average JPEG's noise away
+WRONG_START = "Check --simulator, the camera in --rig, and --episodes: R2R-CE v1 and v1-3 start at other headings."
+WRONG_STEP = "Check the step sizes and sliding in --rig."
+
+
+def difference(first: np.ndarray, second: np.ndarray) -> float:
+    """The mean absolute difference of two frames' thumbnails, in levels out of 255."""
+    small = [np.array(Image.fromarray(rgb).resize(THUMBNAIL, Image.Resampling.BOX), int) for rgb in (first, second)]
+    return float(np.abs(small[0] - small[1]).mean())
+
+
+@dataclass(frozen=True)
+class ReplayTask(Task):
+    episode: Episode
+
+
+@dataclass(frozen=True)
+class ReplayJob(Job):
+    targets: tuple[str, ...]
+    relabel: bool
+    episodes: Path | None
+    scenes: Path
+    rig: Rig
+    options: SimulatorOptions
+    tolerance: float
+    title = "Replay"
+
+    def layers(self) -> dict[str, tuple[str, ...]]:
+        return {"replay": (*self.targets, "pose")} | ({"labels": ("labels",)} if self.relabel else {})
+
+    def settings(self, layer: str) -> dict[str, Any]:
+        # Not the tolerance: raising it lets more trajectories in, and changes none.
+        settings = {**self.options.settings(), "rig": asdict(self.rig), "targets": self.layers()[layer]}
+        return settings | {"episodes": self.episodes and sha256(self.episodes)}
+
+    def default_workers(self) -> int:
+        return min(os.cpu_count() or 1, 8)
+
+    def prepare(self, source: Layout, tasks: list[Task]) -> list[ReplayTask]:
+        known = {episode.id: episode for episode in read_episodes(self.episodes)} if self.episodes else {}
+        planned = [ReplayTask(task.index, task.layers, self._episode(source, task.index, known)) for task in tasks]
+        scenes_digest(self.scenes, [task.episode for task in planned])  # refuses missing scenes
+        return sorted(planned, key=lambda task: task.episode.scene)
+
+    def _episode(self, source: Layout, index: int, known: dict[str, Episode]) -> Episode:
+        name = source.episode_id(index)
+        if name in known:
+            return known[name]
+        if known:
+            raise InputError(f"{self.episodes}: has no episode {name}, which {source[index].id} walked.")
+        if (poses := source.poses(index)) is None:
+            raise InputError(f"{source.path}: holds no poses, so a replay needs --episodes to know where to start.")
+        x, y, z, yaw = poses[0].tolist()
+        return Episode(name, source[index].scene, source[index].instructions[0], (x, y, z), yaw)
+
+    def make(self, source: Layout, tasks: Sequence[ReplayTask], worker: Worker) -> Iterator[dict[str, Made] | str]:
+        lacking = {name: source.coverage(name) < source.lengths for name in self.targets}
+        with closing(worker.placed(self.options).open(self.scenes, self.rig, targets=True)) as simulator:
+            for task in tasks:
+                yield self._replay(source, task, simulator, [name for name in lacking if lacking[name][task.index]])
+
+    def _replay(
+        self, source: Layout, task: ReplayTask, simulator: Simulator, names: list[str]
+    ) -> dict[str, Made] | str:
+        actions = source[task.index].actions
+        recording, bare = Recording(), Recording()
+
+        def pilots(episode: Episode) -> Pilot:
+            nonlocal recording
+            recording = Recording()  # a crashed simulator starts the walk again
+            return Labelled(episode, Replay(actions)) if "labels" in task.layers else Replay(actions)
+
+        def record(walk: Walk) -> None:
+            seen, step = walk.observation, len(walk.actions)
+            try:
+                self._verify(seen.rgb, source.rgb(task.index, [step])[0], step)
+            except InputError as error:
+                raise EpisodeError(error) from None
+            targets = {name: seen.targets[name] for name in names if name in seen.targets}
+            recording.append(pose=(*seen.position, seen.yaw), targets=targets)
+
+        [walk] = rollout([task.episode], [simulator], pilots, max_steps=len(actions), record=record)
+        if walk.error is not None:
+            return walk.error
+        for _ in actions:
+            bare.append()
+        name = self.options.simulator
+        return {
+            "replay": Made(recording, f"{name} replay"),
+            "labels": Made(bare, f"{name} expert", np.array(walk.labels)),
+        }
+
+    def _verify(self, seen: np.ndarray, stored: np.ndarray, step: int) -> None:
+        if (found := difference(seen, stored)) > self.tolerance:
+            gap = f"frame {step} differs from its replay by {found:.1f} levels, over --tolerance {self.tolerance:g}."
+            raise EpisodeError(f"{gap} {WRONG_STEP if step else WRONG_START}")

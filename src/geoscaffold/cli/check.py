@@ -1,0 +1,172 @@
+"""The `check` command. To add a kind of input, write its describer and name it in one of the tables here."""
+
+import json as jsonlib
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from geoscaffold.cli import reports
+from geoscaffold.cli.reports import Report, Request
+from geoscaffold.data.episodes import read_document
+from geoscaffold.data.sources import holds_trajectories
+from geoscaffold.errors import InputError
+from geoscaffold.files import MANIFEST, check_format, read_json, read_jsonl, read_manifest
+from geoscaffold.frames import is_image
+from geoscaffold.rig import named_rig
+
+EXPORT = "geoscaffold.json"
+VIDEO_SUFFIXES = {".mp4", ".mov", ".mkv", ".avi", ".webm"}
+NOTES_SHOWN = 20
+
+
+def check(
+    path: Path,
+    /,
+    *,
+    json: bool = False,
+    episodes: Path | None = None,
+    rig: str | None = None,
+    quick: bool = False,
+) -> None:
+    """Validate and describe any input. The exit status is 1 if it has faults.
+
+    Args:
+        path: Episodes, ground truth, trajectories in any layout, images, a video, results, a checkpoint or an export.
+        json: Print one JSON object, with `kind`, `faults` and `notes` among its keys.
+        episodes: The episode file of a folder of trajectories. JanusVLN's need it.
+        rig: The camera and steps of a folder of trajectories, as in `paper,hfov=90`.
+        quick: Find missing frames of trajectories, without decoding each to find broken ones.
+    """
+    report = describe(Request(path, episodes, named_rig(rig) if rig else None, quick))
+    print(jsonlib.dumps(report, indent=2, ensure_ascii=False, default=str) if json else "\n".join(_lines(report)))
+    if count := len(report["faults"]):
+        raise InputError(f"{path}: {count:,} {'fault' if count == 1 else 'faults'}. The first: {report['faults'][0]}")
+
+
+def describe(request: Request) -> Report:
+    if not request.path.exists():
+        raise InputError(f"{request.path}: no such file or folder.")
+    report = _folder(request) if request.path.is_dir() else _file(request)
+    if "trajectories" not in report and request != Request(request.path):
+        raise InputError(f"--episodes, --rig and --quick are for trajectories, not for {report['kind']}.")
+    return {**report, "notes": report.get("notes", []), "faults": report.get("faults", [])}
+
+
+def _model(request: Request) -> Report:
+    from geoscaffold.training.agents import describe
+
+    return describe(request.path)
+
+
+def _results(request: Request) -> Report:
+    from geoscaffold.evaluation import results
+
+    settings = read_manifest(request.path, results.KIND, results.VERSION)
+    if not (request.path / "summary.json").is_file():
+        fault = f"{request.path}: unfinished. Run the command that began it again."
+        return {**settings, "kind": results.KIND, "faults": [fault]}
+    summary = read_json(request.path / "summary.json")
+    check_format(request.path / "summary.json", summary, "summary", results.VERSION)
+    rows = request.path / "episodes.jsonl"
+    count = len(read_jsonl(rows)) if rows.is_file() else 0
+    faults = [] if count == summary["episodes"] else [f"{rows}: holds {count:,} of {summary['episodes']:,} episodes."]
+    return {**summary, "kind": results.KIND, "faults": faults}
+
+
+def _houses(request: Request) -> Report:
+    from geoscaffold.simulators.houses import command
+
+    settings = read_manifest(request.path, command.KIND, command.VERSION)
+    files = [path for path in sorted(request.path.glob("*/*.json.gz")) if path.name == f"{path.parent.name}.json.gz"]
+    splits = {path.parent.name: describe(Request(path)) for path in files}
+    return {
+        "kind": command.KIND,
+        "episodes": sum(split["episodes"] for split in splits.values()),
+        "splits": {name: split["episodes"] for name, split in splits.items()},
+        "settings": settings,
+        "faults": [fault for split in splits.values() for fault in split["faults"]]
+        + ([] if splits else [f"{request.path}: unfinished. Run the same `houses` to finish it."]),
+    }
+
+
+# Our own folders, by the kind in their manifest.
+MANIFESTS: dict[str, Callable[[Request], Report]] = {
+    "store": reports.trajectories,
+    "targets": reports.trajectories,
+    "results": _results,
+    "houses": _houses,
+}
+
+# JSON files, by a key that their top-level object or their first record has.
+DOCUMENTS: dict[str, Callable[[Request, Any], Report]] = {
+    "locations": reports.ground_truth,
+    "video": lambda request, _: reports.trajectories(request),
+    "episodes": reports.episodes,
+}
+
+
+def _folder(request: Request) -> Report:
+    if describer := _ours(request.path):
+        return describer(request)
+    return reports.trajectories(request) if holds_trajectories(request.path) else reports.images(request)
+
+
+def _ours(folder: Path) -> Callable[[Request], Report] | None:
+    if (folder / EXPORT).is_file():
+        return _model
+    header = read_json(folder / MANIFEST) if (folder / MANIFEST).is_file() else None
+    return MANIFESTS.get(str(header.get("kind"))) if isinstance(header, dict) else None
+
+
+def _file(request: Request) -> Report:
+    path = request.path
+    if path.suffix.lower() == ".ckpt":
+        return _model(request)
+    if is_image(path.name):
+        return reports.images(request)
+    if path.suffix.lower() in VIDEO_SUFFIXES:
+        return reports.video(request)
+    if path.name in (EXPORT, MANIFEST, "summary.json", "episodes.jsonl") and _ours(path.parent):
+        return _folder(replace(request, path=path.parent))
+    document = read_document(path)
+    records = list(document.values()) if isinstance(document, dict) else document if isinstance(document, list) else []
+    for record in (document, *records[:1]):
+        for key, describer in DOCUMENTS.items():
+            if isinstance(record, dict) and key in record:
+                return describer(request, document)
+    raise InputError(f"{path}: is JSON, but not episodes, ground truth or trajectory annotations.")
+
+
+def _lines(report: Report) -> Iterator[str]:
+    notes, faults = report["notes"], report["faults"]
+    yield from _outline({key: value for key, value in report.items() if key not in ("notes", "faults")})
+    yield from (f"note: {_plain(note)}" for note in notes[:NOTES_SHOWN])
+    if len(notes) > NOTES_SHOWN:
+        yield f"note: --json lists {len(notes) - NOTES_SHOWN:,} more."
+    yield from (f"fault: {_plain(fault)}" for fault in faults) if faults else ["No faults found."]
+
+
+def _outline(mapping: Report, indent: str = "") -> Iterator[str]:
+    for key, value in mapping.items():
+        if isinstance(value, dict) and any(isinstance(inner, dict | list) for inner in value.values()):
+            yield f"{indent}{key}:"
+            yield from _outline(value, f"{indent}  ")
+        elif isinstance(value, list) and value and isinstance(value[0], dict):
+            yield f"{indent}{key}:"
+            yield from (f"{indent}  {_plain(row)}" for row in value)
+        else:
+            yield f"{indent}{key}: {_plain(value)}"
+
+
+def _plain(value: Any) -> str:
+    """One line, on which users' text cannot steer the terminal."""
+    if isinstance(value, dict):
+        return ", ".join(f"{_plain(key)} {_plain(inner)}" for key, inner in value.items()) or "none"
+    if isinstance(value, list | tuple):
+        return " ".join(map(_plain, value)) or "none"
+    if isinstance(value, bool) or value is None:
+        return {True: "yes", False: "no", None: "none"}[value]
+    if isinstance(value, int | float):
+        return f"{round(value, 4):,}"
+    return str(value).translate({code: repr(chr(code))[1:-1] for code in (*range(32), *range(127, 160))})
