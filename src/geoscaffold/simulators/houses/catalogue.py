@@ -33,7 +33,7 @@ class Shape(NamedTuple):
     depth: float
     height: float
     parts: tuple[Part, ...]
-    freestanding: bool = False  # such a piece has no front to stop at, so it is never a goal
+    freestanding: bool = False  # otherwise its back is to a wall
 
 
 BODY, FRONT = Part(forward=(0, 0.95)), (0.95, 1)

@@ -17,6 +17,7 @@ PHRASES = {
     "hallway": ("hallway", "corridor", "hall"),
     "door": ("door", "doorway"),
     "halt": ("stop", "wait", "stand"),
+    "at": ("by", "next to", "beside", "near"),
     "straight": ("{go} straight", "{go} forward", "{go} straight ahead"),
     "slight": ("turn slightly {side}", "bear {side}", "veer {side}"),
     "turn": ("turn {side}", "make a {side}", "turn to your {side}"),
@@ -32,13 +33,13 @@ PHRASES = {
         "take the {ordinal} {door} on your {side} into the {next}",
         "turn {side} at the {ordinal} {door} into the {next}",
     ),
-    "stop": ("{halt} {at} the {name}", "{go} to the {name} and {halt} {at} it"),
+    "stop": ("{halt} {at} the {name}", "{go} to the {name} and {halt} there"),
     "find": (
         "{go} to the {name}{where} and {halt} {at} it",
         "find the {name}{where} and {halt} {at} it",
         "{halt} {at} the {name}{where}",
         "{go} over to the {name}{where} and {halt} {at} it",
-        "approach the {name}{where} and {halt} {at} it",
+        "approach the {name}{where} and {halt} there",
     ),
     "aside": (" on your {side}", " to your {side}", " to the {side}"),
     "ahead": (" ahead of you", " straight ahead"),
@@ -46,7 +47,7 @@ PHRASES = {
     "and": (" and ", ", then ", " and then "),
     "then": ("", "", "then ", "next, ", "after that, "),
 }
-SIDES, FRONT, FOOT = ("left", "right"), "in front of", "at the foot of"
+SIDES = "left", "right"
 
 
 def words(text: str) -> list[str]:
@@ -56,7 +57,7 @@ def words(text: str) -> list[str]:
 def vocabulary() -> list[str]:
     """Every word that an instruction can hold."""
     phrases = [re.sub("{.*?}", " ", phrase) for options in PHRASES.values() for phrase in options]
-    return sorted({*words(" ".join([*phrases, *ORDINALS, *SIDES, FRONT, FOOT, *COLOURS, *SHAPES, *STYLES]))})
+    return sorted({*words(" ".join([*phrases, *ORDINALS, *SIDES, *COLOURS, *SHAPES, *STYLES]))})
 
 
 def bearing(heading: complex, direction: complex) -> float:
@@ -79,8 +80,8 @@ class Speaker:
         direction = self._say("ahead") if abs(angle) < AHEAD / 2 else self._say("aside", side=SIDES[angle < 0])
         where = self.random.choice(["", self._say("here", room=goal.room), direction, direction])
         if where == direction and abs(angle) >= AHEAD and self.random.random() < 0.5:
-            return self._join([[self._turn(angle)], [self._arrive("find", goal, where="")]])
-        return self._join([[self._arrive("find", goal, where=where)]])
+            return self._join([[self._turn(angle)], [self._say("find", name=goal.name, where="")]])
+        return self._join([[self._say("find", name=goal.name, where=where)]])
 
     def route(self, walk: Sequence[complex], heading: complex, goal: Furniture) -> str:
         """The instruction for a walk through several rooms: a sentence for each."""
@@ -97,7 +98,7 @@ class Speaker:
                 sentences.append([turn, *self._passing(room, points, goal), leaving])
             here, heading = door.opening.centre, door.into(following)
         turn = self._turn(bearing(heading, walk[-1] - here))
-        sentences.append([turn, *self._passing(*parts[-1], goal), self._arrive("stop", goal)])
+        sentences.append([turn, *self._passing(*parts[-1], goal), self._say("stop", name=goal.name)])
         return self._join(sentences)
 
     def _hallway(self, hallway: Room, here: complex, heading: complex, door: Door, following: Room) -> list[str]:
@@ -140,9 +141,6 @@ class Speaker:
     def _turn(self, angle: float) -> str:
         kind = ("straight", "slight", "turn", "around")[sum(abs(angle) >= limit for limit in (AHEAD, SLIGHT, BEHIND))]
         return self._say(kind, side=SIDES[angle < 0])
-
-    def _arrive(self, kind: str, goal: Furniture, **facts: str) -> str:
-        return self._say(kind, name=goal.name, at=FOOT if goal.kind == "bed" else FRONT, **facts)
 
     def _say(self, kind: str, **facts: str) -> str:
         """One wording, whose slots hold `facts` or further phrases."""

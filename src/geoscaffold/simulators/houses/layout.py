@@ -40,7 +40,8 @@ class Rect(NamedTuple):
         return Rect.between(complex(self.x0 - margin, self.z0 - margin), complex(self.x1 + margin, self.z1 + margin))
 
     def distance(self, point: complex) -> float:
-        return self.gap(Rect(point.real, point.imag, point.real, point.imag))
+        x, z = point.real, point.imag
+        return math.hypot(max(self.x0 - x, x - self.x1, 0), max(self.z0 - z, z - self.z1, 0))
 
     def gap(self, other: "Rect") -> float:
         """0 if they touch or overlap."""
@@ -86,9 +87,11 @@ class Furniture:
     def name(self) -> str:
         return f"{self.colour} {self.kind}"
 
-    def in_front(self, distance: float) -> complex:
-        facing = complex(*self.facing)
-        return self.footprint.centre + facing * (self.footprint.extent(facing) / 2 + distance)
+    def beside(self, origin: complex, margin: float) -> complex:
+        """Where a straight walk from `origin` towards this piece enters a margin around its footprint."""
+        centre, half = self.footprint.centre, self.footprint.size / 2
+        away = origin - centre
+        return centre + away / max(abs(away.real) / (half.real + margin), abs(away.imag) / (half.imag + margin))
 
 
 @dataclass(frozen=True)
@@ -103,6 +106,9 @@ class House:
 
     def room_at(self, point: complex) -> Room:
         """The nearest one, for a point in a doorway."""
+        for room in self.rooms:
+            if room.floor.x0 <= point.real <= room.floor.x1 and room.floor.z0 <= point.imag <= room.floor.z1:
+                return room
         return min(self.rooms, key=lambda room: room.floor.distance(point))
 
     def door(self, first: Room, second: Room) -> Door:
