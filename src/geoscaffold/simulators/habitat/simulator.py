@@ -1,6 +1,5 @@
 """The `Simulator` interface over a Habitat worker that is replaced when it fails."""
 
-import math
 import os
 import shutil
 import sys
@@ -46,7 +45,7 @@ class HabitatSimulator(Simulator):
         gpu: int | None = None,
         timeout: float = 120.0,
     ) -> None:
-        super().__init__(scenes, rig, targets)
+        super().__init__(Path(scenes), rig, targets)
         if not 0 < timeout <= 86400:
             raise InputError(f"Habitat's timeout must be over 0 and at most 86400 seconds, not {timeout}.")
         self.python, self.timeout = _interpreter(python), timeout
@@ -61,7 +60,7 @@ class HabitatSimulator(Simulator):
         self._await_start()
         scene = (self.scenes / episode.scene).absolute()
         if not scene.is_file():
-            raise EpisodeError(f"{scene}: no such scene.")
+            raise InputError(f"{scene}: no such scene, for episode {episode.id}.")
         reply = self._call("reset", scene=str(scene), start=episode.start, yaw=episode.yaw, goal=episode.goal)
         self._placed = True
         return _observation(reply)
@@ -128,8 +127,8 @@ class HabitatSimulator(Simulator):
 
 def _observation(reply: dict[str, Any]) -> Observation:
     targets = {"depth": reply["depth"]} if "depth" in reply else {}
-    distance = reply["distance"] if math.isfinite(reply["distance"]) else math.inf
-    return Observation(reply["rgb"], tuple(reply["position"]), reply["yaw"], distance, reply["collided"], targets)
+    position = tuple(reply["position"])
+    return Observation(reply["rgb"], position, reply["yaw"], reply["distance"], reply["collided"], targets)
 
 
 def _interpreter(python: Path | None) -> Path:

@@ -25,7 +25,9 @@ STOP = 0
 FAR = 1000.0  # Habitat's far plane, in metres
 PLAN_CELL = 0.05
 # For scenes without a navmesh. Habitat's default cells, 0.2 m high, would lift each floor by a different amount.
-NAVMESH = {"cell_size": 0.025, "cell_height": 0.01, "agent_max_climb": 0.25, "detail_sample_max_error": 3.0}
+NAVMESH = {"cell_size": 0.025, "cell_height": 0.01, "detail_sample_max_error": 3.0}
+# Habitat frees scenes only with its renderer, which 0.3 takes seconds to rebuild in software. Small ones may pile up.
+MAX_KEPT_BYTES = 2**23
 MAX_START_OFFSET = 0.5  # metres between an episode's start and a navmesh that we built
 
 
@@ -39,10 +41,12 @@ class Session:
     def __init__(self, rig: dict[str, Any], depth: bool, gpu: int) -> None:
         import habitat
         import habitat_sim  # noqa: F401  (habitat-lab would put off this failure)
+        from habitat.sims import make_sim
 
         # The benchmark's own file, since the config groups behind it moved between 0.2.4 and 0.3.
         self.config = habitat.get_config("benchmark/nav/vln_r2r.yaml").habitat.simulator
         with habitat.config.read_write(self.config):
+            self.config.scene = "NONE"  # an empty stage, so that a bad graphics driver fails before any episode
             self.config.forward_step_size, self.config.turn_angle = rig["forward_step"], rig["turn_angle"]
             self.config.habitat_sim_v0.gpu_device_id, self.config.habitat_sim_v0.allow_sliding = gpu, rig["sliding"]
             agent = self.config.agents.main_agent
@@ -54,12 +58,12 @@ class Session:
             if not depth:
                 del agent.sim_sensors["depth_sensor"]
         self.rig = rig
-        self.sim: Any = None
+        self.sim = make_sim(self.config.type, config=self.config)
         self.scene: str | None = None
+        self.kept_bytes = 0
         self.own_navmesh = False
         self.lift = 0.0
         self.goal: Sequence[float] | None = None
-        self._open("NONE")  # an empty stage: a graphics driver that does not work fails here, before any episode
 
     def versions(self) -> dict[str, str]:
         import habitat
@@ -113,17 +117,8 @@ class Session:
         origin = [float(low[axis]) - PLAN_CELL / 2 for axis in (0, 2)]  # Habitat samples each cell's centre from `low`
         return {"free": free, "origin": origin, "cell": PLAN_CELL}
 
-    def _open(self, scene: str) -> None:
-        import habitat
-        from habitat.sims import make_sim
-
-        if self.sim is not None:
-            self.sim.close()
-        with habitat.config.read_write(self.config):
-            self.config.scene = scene
-        self.sim, self.scene = make_sim(self.config.type, config=self.config), scene
-
     def _load(self, scene: str) -> None:
+        import habitat
         import habitat_sim
 
         shipped = Path(scene).with_suffix(".navmesh")
@@ -131,8 +126,12 @@ class Session:
         # Habitat would replace a broken navmesh without a word, and the scores would no longer be the benchmark's.
         if not own_navmesh and not habitat_sim.nav.PathFinder().load_nav_mesh(str(shipped)):
             raise Refusal(f"{shipped}: not a navmesh that Habitat can read.")
-        self._open(scene)
-        self.own_navmesh = own_navmesh
+        with habitat.config.read_write(self.config):
+            self.config.scene = scene
+        afresh = self.kept_bytes > MAX_KEPT_BYTES
+        self.sim.reconfigure(self.config, should_close_on_new_scene=afresh)
+        self.kept_bytes = Path(scene).stat().st_size + (0 if afresh else self.kept_bytes)
+        self.scene, self.own_navmesh = scene, own_navmesh
         if own_navmesh:
             settings = habitat_sim.nav.NavMeshSettings()
             settings.agent_radius, settings.agent_height = self.rig["agent_radius"], self.rig["agent_height"]
