@@ -10,7 +10,7 @@ from tqdm import tqdm
 from geoscaffold.evaluation.measures import METRICS
 from geoscaffold.evaluation.results import Row
 from geoscaffold.evaluation.showcase import pick, replay
-from geoscaffold.evaluation.summary import cautions, means_by, runs, shown
+from geoscaffold.evaluation.summary import cautions, counted, means_by, runs, shown
 from geoscaffold.evaluation.trials import Runner, Trial
 from geoscaffold.files import write_text
 
@@ -37,6 +37,7 @@ def write_report(
         cautions=cautions(summary),
         metrics={key: metric for key, metric in METRICS.items() if summary[key] is not None},
         shown=shown,
+        counted=counted,
         cards=[cards[trial.id] for trial, _ in picked],
         scenes=scenes[:LISTED],
         errors=[row for row in rows if row["error"] is not None][:LISTED],

@@ -88,6 +88,10 @@ def shown(name: str, value: float | None) -> str:
     return "-" if value is None else f"{100 * value:.1f}" if METRICS[name].rate else f"{value:.2f}"
 
 
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
 def cautions(summary: Mapping[str, Any]) -> list[str]:
     """What a reader must know before quoting the score."""
     provenance, notes = summary["provenance"], []
@@ -96,13 +100,13 @@ def cautions(summary: Mapping[str, Any]) -> list[str]:
     if provenance["languages"]:
         notes.append(f"Only the episodes in {', '.join(provenance['languages'])}.")
     if summary["errors"]:
-        notes.append(f"{summary['errors']:,} episodes ended in an error. They score 0, and are left out of NE.")
+        notes.append(f"{counted(summary['errors'], 'episode')} ended in an error: scored 0, and left out of NE.")
     for run, scores in runs(summary, "")[1:]:
         if scores["errors"] > summary["errors"]:
-            notes.append(f"With {run}, {scores['errors']:,} episodes ended in an error.")
+            notes.append(f"With {run}, {counted(scores['errors'], 'episode')} ended in an error.")
     if summary["unreachable"]:
         notes.append(
-            f"{summary['unreachable']:,} episodes have no route to their goal. They fail, and are left out of NE."
+            f"{counted(summary['unreachable'], 'episode')} had no route to the goal: failed, and left out of NE."
         )
     if summary["sr"] is not None and summary["counted"]["sr"] < summary["episodes"]:
         notes.append(f"Only {summary['counted']['sr']:,} episodes have a goal to be scored against.")
@@ -125,7 +129,7 @@ def announce(summary: Mapping[str, Any], name: str, rows: Sequence[Row]) -> None
     for line in table:
         line.append(line.pop(1))
     widths = [max(map(len, column)) for column in zip(*table, strict=True)]
-    print(f"{summary['episodes']:,} episodes in {summary['scenes']:,} scenes; rates in %")
+    print(f"{counted(summary['episodes'], 'episode')} in {counted(summary['scenes'], 'scene')}; rates in %")
     for title, *cells in table:
         print("  ".join([title.ljust(widths[0]), *map(str.rjust, cells, widths[1:])]))
     if summary["outcomes"]:
