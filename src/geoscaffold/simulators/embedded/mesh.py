@@ -52,7 +52,7 @@ class Mesh:
         places = {id(None): (0, 1, 1)}
         for image in images:
             if id(image) not in places:
-                places[id(image)] = (sum(map(len, texels)), *image.size)
+                places[id(image)] = (sum(map(len, texels)), image.width, image.height)
                 texels.append(np.asarray(image.convert("RGB")).reshape(-1, 3))
         self._texels = np.concatenate(texels)
         self._places = np.repeat([places[id(image)] for image in images], list(map(len, colours)), axis=0)

@@ -38,7 +38,8 @@ class Passages:
 
     def in_corridor(self, points: np.ndarray) -> np.ndarray:
         flat = points[:, None, ::2]
-        return ((flat >= self.corridors[:, :2]) & (flat <= self.corridors[:, 2:])).all(2).any(1)
+        within = (flat >= self.corridors[:, :2]) & (flat <= self.corridors[:, 2:])
+        return np.any(within[..., 0] & within[..., 1], axis=1)
 
     def seen_through_doorway(
         self, eye: tuple[float, float, float], columns: np.ndarray, slopes: np.ndarray, depth: np.ndarray

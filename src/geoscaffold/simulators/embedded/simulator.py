@@ -21,6 +21,7 @@ from geoscaffold.simulators.embedded.steering import heading, steer
 KEPT_SCENES = 8
 SNAP = 1.0  # how far from free floor a start or a goal may lie
 PLAN_CELL = 0.05
+SMALLEST_ROOM = 1.0  # square metres; a smaller island is the hollow inside of some furniture
 
 
 @lru_cache(maxsize=KEPT_SCENES)
@@ -104,7 +105,9 @@ class EmbeddedSimulator(Simulator):
         return steer(self._floor, self.rig, self._footing, self._yaw, aim)
 
     def floor_plan(self) -> FloorPlan:
-        shape = self._floor.free.shape
+        parts = shapely.get_parts(self._floor.free.shape)
+        own = shapely.intersects_xy(parts, self._footing.real, self._footing.imag)
+        shape = shapely.multipolygons(parts[own | (shapely.area(parts) > SMALLEST_ROOM)])
         left, top, right, bottom = shape.bounds
         x, z = (np.arange(low + PLAN_CELL / 2, high, PLAN_CELL) for low, high in ((left, right), (top, bottom)))
         return FloorPlan(shapely.contains_xy(shape, x[None], z[:, None]), (left, top), PLAN_CELL)

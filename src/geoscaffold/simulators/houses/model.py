@@ -67,7 +67,7 @@ def write_scene(house: House, path: Path) -> None:
         _frame(model, door)
     for piece in house.furniture:
         _piece(model, piece)
-    scene = trimesh.Scene({"house": model.mesh()}, metadata=_passages(house).extras())
+    scene = trimesh.Scene(model.mesh(), metadata=_passages(house).extras())
     with atomic(path) as scratch:
         scratch.write_bytes(trimesh.exchange.gltf.export_glb(scene, include_normals=True))
 

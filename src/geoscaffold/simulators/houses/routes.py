@@ -67,7 +67,8 @@ class RouteMaker:
         centre = landmark.footprint.centre
         if landmark.room == room.kind or abs(centre - start) > LONG_LENGTH[1] + 1:
             return None
-        corners = [_flat(point) for point in self.simulator.route(_point(start), _point(centre))]
+        front = landmark.beside(centre + complex(*landmark.facing), STAND_OFF)
+        corners = [_flat(point) for point in self.simulator.route(_point(start), _point(front))]
         steps = ((a, b, 1 + int(abs(b - a) / 0.25)) for a, b in pairwise(corners))
         rooms = [room for room, _ in legs(self.house, [a + (b - a) * i / n for a, b, n in steps for i in range(n)])]
         if not rooms or rooms[-1].kind != landmark.room:
