@@ -109,7 +109,7 @@ class MaskJob(ModelJob):
     def prepare(self, source: Layout, tasks: list[Task]) -> list[Task]:
         from geoscaffold.annotation.models import Detector, Segmenter
 
-        Detector.check(self.detector, self.device)
+        Detector.check_prompts(self.detector, self.device, self.prompts)
         Segmenter.check(self.segmenter, self.device)
         return tasks
 

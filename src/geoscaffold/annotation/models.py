@@ -78,6 +78,15 @@ class Detector(Pretrained):
     option, loader = "--detector", AutoModelForZeroShotObjectDetection
     model_types = ("grounding-dino", "mm-grounding-dino")
 
+    @classmethod
+    def check_prompts(cls, name: str, device: str | None, prompts: Mapping[str, Sequence[str]]) -> None:
+        limit = cls.check(name, device).max_text_len
+        with cls._loading(name):
+            tokenizer = AutoProcessor.from_pretrained(name).tokenizer
+        for mask, phrases in prompts.items():
+            if len(tokenizer(_prompt(phrases)).input_ids) > limit:
+                raise InputError(f"--{mask}-prompts: over {limit} tokens, which is all that the detector reads.")
+
     @torch.inference_mode()
     def boxes(
         self, frames: list[np.ndarray], prompts: Mapping[str, Sequence[str]], threshold: float
@@ -85,10 +94,7 @@ class Detector(Pretrained):
         """For each mask and frame, `(boxes, 4)` corners in pixels."""
         pixels, sizes, boxes = self.pixels(frames), [frame.shape[:2] for frame in frames], {}
         for name, phrases in prompts.items():  # a pass each, as the phrases of one prompt suppress one another
-            prompt = " ".join(f"{phrase.strip().rstrip('.').lower()}." for phrase in phrases)
-            text = self.processor(text=[prompt] * len(frames), return_tensors="pt").to(self.device)
-            if text.input_ids.shape[1] > self.model.config.max_text_len:
-                raise InputError(f"The {name} prompts are over {self.model.config.max_text_len} tokens.")
+            text = self.processor(text=[_prompt(phrases)] * len(frames), return_tensors="pt").to(self.device)
             results = self.processor.post_process_grounded_object_detection(
                 self.model(**pixels, **text), text.input_ids, threshold=threshold, target_sizes=sizes
             )
@@ -121,8 +127,12 @@ class Segmenter(Pretrained):
         outputs = self.model(
             image_embeddings=embedding[None], input_boxes=(boxes * scale)[None], multimask_output=False
         )
-        logits = outputs.pred_masks.amax(dim=1, keepdim=True)  # joined before enlarging, which is the dear part
-        return self.processor.post_process_masks(logits, size[None], resized[None])[0][0, 0].cpu().numpy()
+        [masks] = self.processor.post_process_masks(outputs.pred_masks, size[None], resized[None])
+        return masks.any(dim=0)[0].cpu().numpy()
+
+
+def _prompt(phrases: Sequence[str]) -> str:
+    return " ".join(f"{phrase.strip().rstrip('.').lower()}." for phrase in phrases)
 
 
 def _device(name: str | None) -> torch.device:

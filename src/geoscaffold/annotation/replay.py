@@ -25,14 +25,15 @@ from geoscaffold.simulators.base import EpisodeError, Simulator
 from geoscaffold.simulators.options import SimulatorOptions
 
 TOLERANCE = 3.0
-THUMBNAIL = (32, 24)  # small enough to average JPEG's noise away
+THUMBNAIL, JPEG_BLOCK = (32, 24), 8  # cells of a block or more average JPEG's noise away
 WRONG_START = "Check --simulator, the camera in --rig, and --episodes: R2R-CE v1 and v1-3 start at other headings."
 WRONG_STEP = "Check the step sizes and sliding in --rig."
 
 
 def difference(first: np.ndarray, second: np.ndarray) -> float:
     """The mean absolute difference of two frames' thumbnails, in levels out of 255."""
-    small = [np.array(Image.fromarray(rgb).resize(THUMBNAIL, Image.Resampling.BOX), int) for rgb in (first, second)]
+    size = tuple(np.clip(np.array(second.shape[1::-1]) // JPEG_BLOCK, 1, THUMBNAIL).tolist())
+    small = [np.array(Image.fromarray(rgb).resize(size, Image.Resampling.BOX), int) for rgb in (first, second)]
     return float(np.abs(small[0] - small[1]).mean())
 
 

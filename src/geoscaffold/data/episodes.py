@@ -21,6 +21,7 @@ SCENE_PREFIX = "data/scene_datasets/"  # Habitat drops it too
 SPLITS = re.compile(
     r"(?<![a-z])(val_unseen|val_seen|val|test_challenge|test_standard|test|train|envdrop|scalevln)(?![a-z])"
 )
+MALFORMED = (KeyError, TypeError, ValueError, AttributeError, OverflowError)  # what a bad record raises
 ROLES = ("guide", "follower")
 
 
@@ -74,7 +75,7 @@ def parse_episodes(document: Any, path: Path, languages: Sequence[str] = ()) -> 
     for number, record in enumerate(records, start=1):
         try:
             episodes.append(_episode(record))
-        except (KeyError, TypeError, ValueError, AttributeError) as error:
+        except MALFORMED as error:
             raise InputError(f"{path}: episode number {number} {explain(error)}.") from None
     repeated, count = Counter(episode.id for episode in episodes).most_common(1)[0]
     if count > 1:
@@ -94,6 +95,13 @@ def identifier(value: Any) -> str:
     if isinstance(value, bool) or not isinstance(value, int | str) or value == "":
         raise ValueError(f"an id is a whole number or a string, not {value!r:.40}")
     return str(value)
+
+
+def path_text(record: dict[str, Any], key: str) -> str:
+    value = record[key]
+    if not isinstance(value, str) or not value.strip():
+        raise ValueError(f"{key} is a path, not {value!r:.40}")
+    return value.replace("\\", "/").rstrip("/")
 
 
 def instruction_text(value: Any) -> str:
@@ -116,7 +124,7 @@ def _episode(record: dict[str, Any]) -> Episode:
     language, instruction_id = instruction.get("language"), instruction.get("instruction_id")
     return Episode(
         id=identifier(record["episode_id"]),
-        scene=sys.intern(record["scene_id"].replace("\\", "/").removeprefix(SCENE_PREFIX)),
+        scene=sys.intern(path_text(record, "scene_id").removeprefix(SCENE_PREFIX)),
         instruction=instruction_text(instruction["instruction_text"]),
         start=_point(record["start_position"]),
         yaw=_yaw(record["start_rotation"]),
@@ -201,6 +209,6 @@ def parse_ground_truth(document: Any, path: Path) -> dict[str, GroundTruth]:
             if not set(actions) <= set(range(6)):  # RxR's task also looks up and down
                 raise ValueError("its actions are not numbers from 0 to 5")
             truth[name] = GroundTruth(locations, tuple(map(int, actions)))
-        except (KeyError, TypeError, ValueError) as error:
+        except MALFORMED as error:
             raise InputError(f"{path}: the ground truth of episode {name} {explain(error)}.") from None
     return truth

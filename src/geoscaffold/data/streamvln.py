@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from geoscaffold.data.episodes import explain, identifier, instruction_text, read_document
+from geoscaffold.data.episodes import MALFORMED, explain, identifier, instruction_text, path_text, read_document
 from geoscaffold.data.folders import Entry, Folders, spans
 from geoscaffold.errors import InputError
 from geoscaffold.files import natural_key
@@ -74,13 +74,13 @@ def _read(file: Path) -> list[Entry]:
     for number, record in enumerate(records):
         try:
             records[number] = _entry(record)  # in place, so that the records are freed as the entries grow
-        except (KeyError, TypeError, ValueError, AttributeError) as error:
+        except MALFORMED as error:
             raise InputError(f"{file}: trajectory number {number + 1} {explain(error)}.") from None
     return records
 
 
 def _entry(record: dict[str, Any]) -> Entry:
-    video, instructions, actions = record["video"], record["instructions"], record["actions"]
+    video, instructions, actions = path_text(record, "video"), record["instructions"], record["actions"]
     if not isinstance(actions, list) or actions[:1] != [-1]:
         raise ValueError("its actions must be a list that begins with the placeholder -1")
     try:
@@ -94,7 +94,6 @@ def _entry(record: dict[str, Any]) -> Entry:
         instructions = [instructions]
     if not instructions:
         raise ValueError("its list of instructions is empty")
-    video = video.replace("\\", "/").rstrip("/")
     return Entry(
         id=video,
         episode=identifier(record["id"]),
