@@ -51,6 +51,7 @@ def scripted(monkeypatch, tmp_path):
         return policy.loaded[-1]
 
     monkeypatch.setattr(Policy, "navigator", navigator)
+    monkeypatch.setattr(Policy, "is_checkpoint", property(lambda self: self.path == policy.checkpoint))
     monkeypatch.setattr(Policy, "rig", lambda self: ScriptedNavigator.rig)
     monkeypatch.setattr(Policy, "fingerprint", lambda self: self.path.name)
     return policy

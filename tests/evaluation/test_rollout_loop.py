@@ -56,6 +56,12 @@ def test_finished_slots_are_refilled_at_once(episodes, simulators, scripted):
     assert navigator.batches == sorted(navigator.batches, reverse=True)
 
 
+def test_concurrent_simulators_keep_to_their_scenes(episodes, simulators):
+    walks = list(rollout(episodes, simulators(2, Threaded), lambda episode: Replay([Action.STOP])))
+    assert len(walks) == len(episodes)
+    assert len({(walk.stream, walk.episode.scene) for walk in walks}) <= 3  # one may help the other to finish
+
+
 def test_a_simulator_steps_while_the_navigator_decides(episodes, simulators, scripted):
     stepping, deciding = threading.Event(), threading.Event()
 

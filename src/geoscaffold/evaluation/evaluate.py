@@ -1,6 +1,7 @@
 """The `evaluate` command."""
 
 from collections.abc import Mapping, Sequence
+from contextlib import closing
 from dataclasses import asdict
 from functools import partial
 from importlib.metadata import version
@@ -130,7 +131,8 @@ def evaluate(
         **variant,
     }
     runner = Runner(scenes, options, body, policy, max_steps, seed, typical_steps(selection.pool, body))
-    names = [AGENT, *(CONTROLS if controls else ()), *(BLIND if baselines and has_goals else ())]
+    blind = [run for run in BLIND if baselines and has_goals and run != steering]
+    names = [AGENT, *(CONTROLS if controls else ()), *blind]
     trials = {
         (run, episode.id): Trial.of(
             episode,
@@ -198,8 +200,8 @@ def _run(runner: Runner, trials: Mapping[tuple[str, str], Trial], out: Path, wor
         group = [key for key, trial in trials.items() if (trial.steering == "policy") == looks]
         if todo := [trials[key] for key in group if key not in done]:
             title = "Blind agents" if runner.policy and not looks else "Evaluating"
-            rows = spread(runner.run, todo, workers)
-            results.save(out, tqdm(rows, title, len(group), initial=len(group) - len(todo), unit="episode"))
+            with closing(spread(runner.run, todo, workers)) as rows:
+                results.save(out, tqdm(rows, title, len(group), initial=len(group) - len(todo), unit="episode"))
 
 
 def _film(runner: Runner, trials: Mapping[tuple[str, str], Trial], out: Path, workers: int) -> None:

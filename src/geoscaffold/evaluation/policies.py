@@ -1,5 +1,6 @@
 """A trained policy as commands name it: loaded late, once per process, and run with the rig it was trained for."""
 
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -31,7 +32,9 @@ class Policy:
 
     @property
     def is_checkpoint(self) -> bool:
-        return self.path.is_file() or self.path.suffix == ".ckpt"
+        from geoscaffold.bundle import HEADER
+
+        return not (self.path / HEADER).is_file()
 
     def navigator(self, worker: Worker | None = None) -> "Navigator":
         if self._navigator is None:
@@ -47,6 +50,12 @@ class Policy:
         return fingerprint(self.path)
 
     def rig(self) -> Rig:
+        """An export's is read without its weights, which the workers load for themselves."""
+        from geoscaffold.bundle import read_header
+
+        if not self.is_checkpoint:
+            with suppress(KeyError, TypeError):  # loading it says what is wrong with it
+                return Rig(**read_header(self.path)["rig"])
         return self.navigator().rig
 
 

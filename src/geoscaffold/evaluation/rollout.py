@@ -8,6 +8,7 @@ stored actions, with the labels of the expert and what was seen before each acti
         walk.error, walk.records, walk.labels
 """
 
+from collections import Counter, defaultdict, deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, field
@@ -95,11 +96,11 @@ def rollout(
     """Walk every episode, one per simulator at a time, and yield each walk once as it ends, failed ones included.
 
     Episodes start in the order given; see `by_scene`. Simulator `i` feeds the navigator's stream `i` with the frames
-    that `view` gives. Concurrent simulators run in threads, with their pilots and `record`, and half of them step while
-    the navigator decides for the other half.
+    that `view` gives. Concurrent simulators each keep to a scene. They run in threads, with their pilots and `record`,
+    and half of them step while the navigator decides for the other half.
     """
-    waiting = iter(episodes)
     threaded = len(simulators) > 1 and simulators[0].concurrent
+    waiting = _Waiting(episodes, own_scenes=threaded)
     batch_size = 1 if navigator is None else (len(simulators) + 1) // 2 if threaded else len(simulators)
     ready: SimpleQueue[Walk | Future[Walk]] = SimpleQueue()
 
@@ -131,7 +132,7 @@ def rollout(
             ready.put(advance(walk))
 
     def refill(stream: int) -> bool:
-        episode = next(waiting, None)
+        episode = waiting.take(stream)
         if episode is not None:
             submit(Walk(episode, simulators[stream], stream))
         return episode is not None
@@ -154,6 +155,27 @@ def rollout(
                 _consult(navigator, batch, view)
             for walk in batch:
                 submit(walk)
+
+
+class _Waiting:
+    """The episodes not yet started. `own_scenes` is for simulators that each load a scene for themselves."""
+
+    def __init__(self, episodes: Iterable[Episode], own_scenes: bool) -> None:
+        self.queues: dict[str, deque[Episode]] = defaultdict(deque)
+        self.places: dict[int, str] = {}  # the queue that each stream last took from
+        for episode in episodes:
+            self.queues[episode.scene if own_scenes else ""].append(episode)
+
+    def take(self, stream: int) -> Episode | None:
+        if not self.queues:
+            return None
+        if self.places.get(stream) not in self.queues:
+            takers = Counter(self.places.values())
+            self.places[stream] = max(self.queues, key=lambda name: len(self.queues[name]) / (1 + takers[name]))
+        queue = self.queues[self.places[stream]]
+        if len(queue) == 1:
+            del self.queues[self.places[stream]]
+        return queue.popleft()
 
 
 def _consult(navigator: "Navigator", walks: Sequence[Walk], view: Callable[[Walk], np.ndarray]) -> None:

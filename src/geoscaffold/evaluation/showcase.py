@@ -57,14 +57,17 @@ def replay(picked: Sequence[tuple[Trial, Row]], runner: Runner) -> Iterator[dict
     navigator = runner.policy.navigator() if runner.policy and runner.policy.is_checkpoint else None
     if navigator:
         navigator.decode_geometry = True
+    latest: dict[str, dict[str, np.ndarray]] = {name: {} for name in rows}
 
     def snapshot(walk: Walk) -> dict[str, Image.Image] | None:
+        geometry = latest[walk.episode.id]
+        if walk.decision:  # with several actions per turn, only the first has geometry
+            geometry |= walk.decision.geometry
         if len(walk.actions) not in steps[walk.episode.id]:
             return None
         frame = Image.fromarray(view(walk))
         frame.thumbnail((FRAME_SIDE, FRAME_SIDE))
         small = [max(1, side * GEOMETRY_SIDE // max(frame.size)) for side in frame.size]
-        geometry = walk.decision.geometry if walk.decision else {}
         decoded = {name: Image.fromarray(target_picture(name, values)) for name, values in geometry.items()}
         return {"camera": frame, **{name: image.resize((small[0], small[1])) for name, image in decoded.items()}}
 

@@ -4,7 +4,7 @@ import multiprocessing
 import os
 import signal
 import traceback
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import closing, suppress
 from dataclasses import dataclass, replace
 from multiprocessing.connection import Connection, wait
@@ -58,7 +58,7 @@ def _count_gpus() -> int:
     return present if visible is None else min(present, sum(name not in ("", "-1") for name in visible.split(",")))
 
 
-def spread(job: Callable[[Sequence[T], Worker], Iterator[R]], items: Sequence[T], workers: int) -> Iterator[R]:
+def spread(job: Callable[[Sequence[T], Worker], Iterator[R]], items: Sequence[T], workers: int) -> Generator[R]:
     """Run `job` on shares of `items` in up to `workers` processes, and yield its results as they come.
 
     A worker whose parent is killed finds its pipe broken and ends, so none is left behind.
