@@ -32,9 +32,9 @@ class Policy:
 
     @property
     def is_checkpoint(self) -> bool:
-        from geoscaffold.bundle import HEADER
+        from geoscaffold.training.agents import is_checkpoint
 
-        return not (self.path / HEADER).is_file()
+        return is_checkpoint(self.path)
 
     def navigator(self, worker: Worker | None = None) -> "Navigator":
         if self._navigator is None:

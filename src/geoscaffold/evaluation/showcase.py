@@ -8,7 +8,7 @@ from contextlib import suppress
 from dataclasses import replace
 from io import BytesIO
 from itertools import chain, zip_longest
-from typing import Any
+from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 from PIL import Image
@@ -21,6 +21,9 @@ from geoscaffold.evaluation.trials import Runner, Trial, trial_of, view
 from geoscaffold.pictures import target_picture
 from geoscaffold.rig import Action
 from geoscaffold.simulators.base import EpisodeError, FloorPlan
+
+if TYPE_CHECKING:
+    from geoscaffold.training.agents import ScaffoldedNavigator
 
 # These bound the report's size, whatever the number of episodes.
 EPISODES = 12
@@ -56,7 +59,7 @@ def replay(picked: Sequence[tuple[Trial, Row]], runner: Runner) -> Iterator[dict
     steps = {trial.id: _evenly(len(trial.actions), FRAMES) for trial, _ in picked}
     navigator = runner.policy.navigator() if runner.policy and runner.policy.is_checkpoint else None
     if navigator:
-        navigator.decode_geometry = True
+        cast("ScaffoldedNavigator", navigator).decode_geometry = True
     latest: dict[str, dict[str, np.ndarray]] = {name: {} for name in rows}
 
     def snapshot(walk: Walk) -> dict[str, Image.Image] | None:

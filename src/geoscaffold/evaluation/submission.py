@@ -81,8 +81,8 @@ def _is_rxr(path: Path) -> bool:
     return isinstance(first, dict) and "instruction_id" in first
 
 
-def _rxr_entry(line: Any) -> tuple[str, Submitted]:
-    return identifier(line["instruction_id"]), Submitted(_positions(line["path"]), True)
+def _rxr_entry(entry: Any) -> tuple[str, Submitted]:
+    return identifier(entry["instruction_id"]), Submitted(_positions(entry["path"]), True)
 
 
 def _r2r_entry(entry: Any) -> tuple[str, Submitted]:

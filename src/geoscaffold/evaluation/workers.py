@@ -9,7 +9,7 @@ from contextlib import closing, suppress
 from dataclasses import dataclass, replace
 from multiprocessing.connection import Connection, wait
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 from geoscaffold.errors import InputError
 from geoscaffold.simulators.options import SimulatorOptions
@@ -33,13 +33,13 @@ class Worker:
 
     def device(self, wanted: str | None) -> str | None:
         """Where this worker's model runs; None leaves the choice to the navigator."""
-        if wanted not in (None, "cuda") or self.count == 1:
+        if self.count == 1:
             return wanted
         import torch
 
         torch.set_num_threads(max(1, torch.get_num_threads() // self.count))
         gpus = torch.cuda.device_count()
-        if not gpus:
+        if not gpus or wanted not in (None, "cuda"):
             return wanted
         torch.cuda.set_device(self.index % gpus)
         return f"cuda:{self.index % gpus}"
@@ -78,9 +78,9 @@ def spread(job: Callable[[Sequence[T], Worker], Iterator[R]], items: Sequence[T]
                 process.start()
             running[reader] = process
         while running:
-            for reader in wait(running):
+            for reader in cast(list[Connection], wait(running)):
                 try:
-                    result = reader.recv()  # type: ignore[union-attr]
+                    result = reader.recv()
                 except (EOFError, OSError):
                     process = running.pop(reader)
                     process.join()
