@@ -1,0 +1,63 @@
+"""SmolVLM (Idefics3), with each frame as one unsplit image. Its smallest weights run on a CPU."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+from transformers import Idefics3Config, Idefics3ForConditionalGeneration, PreTrainedConfig
+
+from geoscaffold.backbones.base import Backbone, Chat, Size, grid_of_cells
+from geoscaffold.errors import InputError
+
+
+class SmolVLM(Backbone):
+    model_class = Idefics3ForConditionalGeneration
+    published = "HuggingFaceTB/SmolVLM-256M-Instruct"
+    chat = Chat(
+        begin="<|im_start|>User:",
+        user="\nUser:",
+        assistant="<end_of_utterance>\nAssistant:",
+        end="<end_of_utterance>",
+        frame_token="<image>",
+        frame_open="<fake_token_around_image><global-img>",
+        frame_close="<fake_token_around_image>",
+        gap=" ",
+    )
+    special_tokens = ("<|im_start|>", "<end_of_utterance>", "<image>", "<fake_token_around_image>", "<global-img>")
+
+    @classmethod
+    def small_config(cls, text: dict[str, Any], vision: dict[str, Any], ids: dict[str, int]) -> PreTrainedConfig:
+        return Idefics3Config(
+            text_config=text | {"model_type": "llama"},
+            vision_config=vision | {"image_size": 64},
+            scale_factor=2,
+            image_token_id=ids["<image>"],
+            pad_token_id=None,
+            tie_word_embeddings=False,
+        )
+
+    @property
+    def decoder(self) -> Any:
+        return self.model.model.text_model
+
+    @property
+    def vision_tower(self) -> Any:
+        return self.model.model.vision_model
+
+    def default_frame_size(self) -> Size:
+        side = self.model.config.vision_config.image_size
+        return side, side
+
+    def grid_of(self, frame_size: Size) -> Size:
+        if frame_size[0] != frame_size[1]:
+            raise InputError(f"frame_size {list(frame_size)}: this backbone takes square frames.")
+        return grid_of_cells(frame_size, self.vision_tower.patch_size * self.model.config.scale_factor)
+
+    def encode(self, pixels: Tensor) -> Tensor:
+        """Goes around `get_image_features`, which takes an all-zero frame for padding and drops it."""
+        tower = self.vision_tower
+        side = pixels.shape[-1] // tower.patch_size
+        whole = torch.ones(len(pixels), side, side, dtype=torch.bool, device=pixels.device)
+        patches = tower.embeddings(pixels.to(tower.dtype), whole)
+        states = tower.post_layernorm(tower.encoder(inputs_embeds=patches).last_hidden_state)
+        return self.model.model.connector(states)[:, :, None]
