@@ -58,15 +58,19 @@ def atomic(path: Path) -> Iterator[Path]:
     """Yield a scratch path that becomes `path` only once the block has finished writing it."""
     path.parent.mkdir(parents=True, exist_ok=True)
     scratch = path.with_name(f"{PARTIAL}{os.getpid()}-{path.name}")
+    replaced = path.with_name(f"{scratch.name}-replaced")
     try:
         yield scratch
         for written in scratch.rglob("*") if scratch.is_dir() else [scratch]:
             if written.is_file():
                 with written.open("rb+") as file:
                     os.fsync(file.fileno())
+        if path.is_dir() and scratch.is_dir():  # a rename cannot replace a folder that holds files
+            path.replace(replaced)
         scratch.replace(path)
     finally:
         _remove(scratch)
+        _remove(replaced)
 
 
 def write_text(path: Path, text: str) -> None:
@@ -129,12 +133,18 @@ def locked(folder: Path, name: str = LOCK) -> Iterator[None]:
 
 @contextmanager
 def claim(
-    folder: Path, kind: str, version: int, settings: Mapping[str, Any], overwrite: bool = False
+    folder: Path,
+    kind: str,
+    version: int,
+    settings: Mapping[str, Any],
+    overwrite: bool = False,
+    unfinished: bool = False,
 ) -> Iterator[None]:
     """Lock an output folder for one job, described by the `settings` that decide its results.
 
     A folder left by the same job is kept, so that the caller resumes. One left by another job of this kind is emptied
-    only with `overwrite`. One that holds anything else is never touched.
+    only with `overwrite`; if the caller knows it to be `unfinished`, with no results yet, it is taken over as it is.
+    One that holds anything else is never touched.
     """
     if folder.exists() and not folder.is_dir():
         raise InputError(f"{folder}: is a file, not a folder.")
@@ -145,7 +155,7 @@ def claim(
         if (folder / MANIFEST).exists():
             earlier = read_manifest(folder, kind, version)
             changed = sorted(key for key in earlier | wanted if earlier.get(key) != wanted.get(key))
-            if changed and not overwrite:
+            if changed and not (overwrite or unfinished):
                 raise InputError(
                     f"{folder}: holds earlier results made with different {', '.join(changed)}. "
                     "Choose another folder, or pass --overwrite to replace them."

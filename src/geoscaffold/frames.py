@@ -1,5 +1,6 @@
 """Camera frames from image files, folders and videos, as `(height, width, 3)` uint8 RGB."""
 
+import math
 from collections.abc import Iterator
 from contextlib import contextmanager
 from io import BytesIO
@@ -10,6 +11,7 @@ from PIL import Image, ImageOps
 
 from geoscaffold.errors import InputError
 from geoscaffold.files import natural_key
+from geoscaffold.rig import Rig
 
 IMAGE_SUFFIXES = {".jpg", ".jpeg", ".png", ".bmp", ".webp", ".tif", ".tiff"}
 MAX_PIXELS = 64_000_000
@@ -46,6 +48,28 @@ def read_rgb(source: Path | bytes, name: str | None = None) -> np.ndarray:
         if image.mode.startswith(("I", "F")):
             raise ValueError("it has one channel of more than 8 bits, like a depth map")
         return np.array(image if image.mode == "RGB" else image.convert("RGB"))
+
+
+def fit_frame(rgb: np.ndarray, rig: Rig, hfov: float | None = None) -> np.ndarray:
+    """A grey, RGB or RGBA frame as the rig's camera would see it: cropped about its centre, never stretched.
+
+    Given this frame's horizontal field of view in degrees, a wider view is cropped to the rig's.
+    """
+    rgb = np.asarray(rgb)
+    if rgb.dtype != np.uint8 or rgb.ndim not in (2, 3) or rgb.shape[2:] not in [(), (1,), (3,), (4,)] or not rgb.size:
+        raise InputError(f"A frame must be uint8 of shape (height, width, 3), not {rgb.dtype} of shape {rgb.shape}.")
+    if hfov is not None and not 0 < hfov < 180:
+        raise InputError(f"The camera's field of view must be between 0 and 180 degrees, not {hfov}.")
+    height, width = rgb.shape[:2]
+    scale = min(width / rig.width, height / rig.height)
+    if hfov is not None:
+        scale = min(scale, width / 2 / math.tan(math.radians(hfov) / 2) / rig.focal)
+    if rgb.shape == (rig.height, rig.width, 3) and math.isclose(scale, 1):
+        return rgb
+    left, top = max(0, width - scale * rig.width) / 2, max(0, height - scale * rig.height) / 2
+    image = Image.fromarray(rgb[..., 0] if rgb.shape[2:] == (1,) else rgb).convert("RGB")
+    box = (left, top, width - left, height - top)
+    return np.array(image.resize((rig.width, rig.height), Image.Resampling.BILINEAR, box))
 
 
 def read_frames(path: Path) -> Iterator[np.ndarray]:

@@ -1,0 +1,98 @@
+"""From a checkpoint to the deploy-only folder, checked against the training model before it appears."""
+
+from collections.abc import Mapping
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from geoscaffold import bundle
+from geoscaffold.errors import InputError
+from geoscaffold.files import atomic
+from geoscaffold.navigator import Navigator, default_device
+from geoscaffold.policy import Policy
+from geoscaffold.training.checkpoints import HEADER
+from geoscaffold.training.learner import Learner
+from geoscaffold.training.lora import merge_lora
+from geoscaffold.window import Batch, Window
+
+PROBE = "Walk past the sofa, turn left at the door and stop beside the bed."
+TOLERANCE = {torch.float32: 1e-3, torch.bfloat16: 0.06}  # on action logits, relative to the largest if it is over 1
+
+
+def export_checkpoint(path: Path, out: Path, overwrite: bool = False, device: str | None = None) -> float:
+    """Write the export, and return by how much its logits differ from the training model's."""
+    if out.exists() and (out.is_file() or any(out.iterdir())):
+        if not (out / bundle.HEADER).is_file():
+            raise InputError(f"{out}: holds other files. Choose a new or empty folder.")
+        if not overwrite:
+            raise InputError(f"{out}: already holds an export. Choose another folder, or pass --overwrite.")
+        if path.resolve().is_relative_to(out.resolve()):
+            raise InputError(f"{out}: holds the checkpoint itself, which replacing the export would delete.")
+    learner, checkpoint = Learner.load(path)
+    policy = learner.policy.to(default_device(device))
+    frames, actions = _probe(policy)
+    expected = replay(policy, PROBE, frames, actions)
+    dtype = prepare(learner, checkpoint)
+    libraries = {name: version(name) for name in ("geoscaffold", "torch", "transformers")}
+    with atomic(out.resolve()) as folder:
+        _cast(policy, dtype)
+        bundle.save_policy(policy, folder, {"training": checkpoint[HEADER]["training"], "libraries": libraries})
+        del learner, policy  # so that two copies never share a GPU
+        found = stream(Navigator.load(folder, device, compile=False), PROBE, frames, actions)
+        difference = float((found - expected).abs().max())
+        if not difference <= TOLERANCE[dtype] * max(1, float(expected.abs().max())):
+            raise InputError(
+                f"{path}: the export's action logits differ from the training model's by {difference:.3g}, "
+                "so nothing was written."
+            )
+    return difference
+
+
+def prepare(learner: Learner, checkpoint: Mapping[str, Any]) -> torch.dtype:
+    """Merge the adapters, and return the precision in which the policy was run during training."""
+    merge_lora(learner.policy.backbone.model)
+    half = learner.structure.dtype == "bfloat16" or checkpoint[HEADER]["training"]["precision"] == "bf16-mixed"
+    dtype = torch.bfloat16 if half else torch.float32
+    _cast(learner.policy, dtype)
+    if learner.policy.device.type == "cpu":
+        _cast(learner.policy, torch.float32)  # as `load_policy` does
+    return dtype
+
+
+@torch.no_grad()
+def replay(policy: Policy, instruction: str, frames: np.ndarray, actions: np.ndarray) -> Tensor:
+    """`(steps, 4)` action logits for a walk, from the training pass."""
+    settings, logits = policy.settings.dialogue, []
+    for start in range(0, len(actions), settings.window_steps):
+        window = Window.cut(settings, "the walk", instruction, start, actions, actions)
+        shown = torch.from_numpy(frames[[*window.history_steps, *window.turn_steps]])
+        logits.append(policy.action_logits(policy(Batch([window], shown).to(policy.device))))
+    return torch.cat(logits).cpu()
+
+
+def stream(navigator: Navigator, instruction: str, frames: np.ndarray, actions: np.ndarray) -> Tensor:
+    """The same logits, one step at a time."""
+    navigator.reset(instruction)
+    logits = []
+    for frame, action in zip(frames, actions, strict=True):
+        logits.append(navigator.decide({0: frame})[0].logits)
+        navigator.override(action)
+    return torch.tensor(logits)
+
+
+def _probe(policy: Policy) -> tuple[np.ndarray, np.ndarray]:
+    """Blocks of colour, for a walk that runs into a second window."""
+    rig, steps, random = policy.settings.rig, policy.settings.dialogue.window_steps + 1, np.random.default_rng(0)
+    blocks = random.integers(0, 256, (steps, 6, 8, 3), dtype=np.uint8)
+    rows, columns = np.arange(rig.height) * 6 // rig.height, np.arange(rig.width) * 8 // rig.width
+    return blocks[:, rows][:, :, columns], random.integers(1, 4, steps)
+
+
+def _cast(policy: Policy, dtype: torch.dtype) -> None:
+    """Parameters only: casting the module would round the rotary frequencies too."""
+    for parameter in policy.backbone.parameters():
+        parameter.data = parameter.data.to(dtype)

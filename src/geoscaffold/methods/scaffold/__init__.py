@@ -1,0 +1,1 @@
+"""GeoScaffold: query tokens whose states learn to reconstruct depth, connectivity and traversability."""

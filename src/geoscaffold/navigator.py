@@ -1,0 +1,150 @@
+"""The deployed agent: an instruction and RGB frames in, actions out. It imports no training code."""
+
+from collections import defaultdict
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from geoscaffold.acceleration import compile_blocks
+from geoscaffold.bundle import load_policy
+from geoscaffold.errors import InputError
+from geoscaffold.frames import fit_frame
+from geoscaffold.policy import Outputs, Policy
+from geoscaffold.rig import Action
+from geoscaffold.schedule import check_instruction
+from geoscaffold.streaming import Streams
+
+
+@dataclass(frozen=True)
+class Decision:
+    action: Action
+    logits: tuple[float, ...]  # in the order of `Action`
+    geometry: dict[str, np.ndarray] = field(default_factory=dict)  # only from a checkpoint's heads
+
+    @property
+    def probabilities(self) -> tuple[float, ...]:
+        weights = np.exp(np.array(self.logits) - max(self.logits))
+        return tuple((weights / weights.sum()).tolist())
+
+
+@dataclass
+class _Walk:
+    instruction: str
+    actions: bytearray = field(default_factory=bytearray)
+    memory: dict[int, Tensor] = field(default_factory=dict)  # turn to its features, kept from when it was seen
+
+
+class Navigator:
+    """Follows one instruction in each of its `streams`, and batches those that step together."""
+
+    def __init__(self, policy: Policy, streams: int = 1, blocked_latents: bool = False, compile: bool = False) -> None:
+        """With `compile`, blocks are compiled and, on a GPU, replayed as CUDA graphs."""
+        if blocked_latents:
+            if "scaffold" not in policy.methods or not policy.methods["scaffold"].turn:
+                raise InputError("This policy has no query tokens, so it has no latents to block.")
+            policy.methods["scaffold"].block()
+            policy.dialogue = policy.new_dialogue()
+        if compile:
+            compile_blocks(policy)
+        self.policy, self.streams = policy, streams
+        self.rig, self.device = policy.settings.rig, policy.device
+        self._walks: dict[int, _Walk] = {}
+        self._decoder = Streams(policy, streams, graphs=compile and self.device.type == "cuda")
+
+    @classmethod
+    def load(
+        cls,
+        export: str | Path,
+        device: str | torch.device | None = None,
+        streams: int = 1,
+        blocked_latents: bool = False,
+        compile: bool | None = None,
+    ) -> "Navigator":
+        """Open an export. By default it runs on a GPU if there is one, and is compiled if it does."""
+        policy = load_policy(export, default_device(device))
+        return cls(policy, streams, blocked_latents, policy.device.type == "cuda" if compile is None else compile)
+
+    def reset(self, instruction: str, stream: int = 0) -> None:
+        if not 0 <= stream < self.streams:
+            raise IndexError(f"This navigator has streams 0 to {self.streams - 1}, not {stream}.")
+        self._walks[stream] = _Walk(check_instruction(instruction))
+
+    def act(self, rgb: np.ndarray, stream: int = 0) -> Action:
+        """The action for a `(height, width, 3)` uint8 frame. The next call assumes that it was taken."""
+        return self.decide({stream: rgb})[stream].action
+
+    def override(self, action: int, stream: int = 0) -> None:
+        """Say that `action` was taken instead of the last one returned."""
+        self._walks[stream].actions[-1] = Action(action)
+
+    @torch.inference_mode()
+    def decide(self, frames: Mapping[int, np.ndarray]) -> dict[int, Decision]:
+        """One step of each stream in `frames`. Bad input leaves every stream as it was."""
+        if idle := frames.keys() - self._walks.keys():
+            raise RuntimeError(f"Call reset(instruction) before the first frame of stream {min(idle)}.")
+        settings = self.policy.settings.dialogue
+        fitted = {stream: fit_frame(rgb, self.rig) for stream, rgb in frames.items()}
+        steps = {stream: len(self._walks[stream].actions) for stream in frames}
+        looking = [stream for stream, step in steps.items() if step % settings.actions_per_turn == 0]
+        features: dict[int, Tensor] = {}
+        if looking:
+            encoded = self._decoder.encode(torch.from_numpy(np.stack([fitted[stream] for stream in looking])))
+            features = dict(zip(looking, encoded, strict=True))
+
+        # Streams whose new tokens are about as many share a pass, so that little of it is padding.
+        passes = defaultdict(list)
+        for stream, step in steps.items():
+            passes[step % settings.window_steps == 0, step == 0, stream in features].append(stream)
+        decisions = {}
+        for (opens, _, _), streams in passes.items():
+            outputs = self._advance(streams, features, opens)
+            logits = self.policy.action_logits(outputs).cpu().numpy()
+            if not np.isfinite(logits).all():
+                raise FloatingPointError("The policy's output is not finite; its weights are damaged.")
+            geometry = self._geometry(outputs, len(streams)) if streams[0] in features else [{}] * len(streams)
+            for stream, row, maps in zip(streams, logits, geometry, strict=True):
+                decisions[stream] = Decision(Action(int(row.argmax())), tuple(row.tolist()), maps)
+
+        for stream, decision in decisions.items():
+            self._walks[stream].actions.append(decision.action)
+            if stream in features:
+                self._remember(self._walks[stream], steps[stream] // settings.actions_per_turn, features[stream])
+        return decisions
+
+    def _advance(self, streams: list[int], features: Mapping[int, Tensor], opens: bool) -> Outputs:
+        dialogue, settings = self.policy.dialogue, self.policy.settings.dialogue
+        scripts, history = [], []
+        for walk in (self._walks[stream] for stream in streams):
+            step = len(walk.actions)
+            if opens:
+                turns = settings.history_turns(step // settings.actions_per_turn)
+                history += [walk.memory[turn] for turn in turns]
+                scripts.append(dialogue.first_step(walk.instruction, len(turns)))
+            else:
+                scripts.append(dialogue.later_step(step, walk.actions[-1]))
+        shown = [features[stream] for stream in streams if stream in features]
+        pasts = [self._walks[stream].actions for stream in streams if stream in features]
+        return self._decoder.extend(streams, scripts, history, shown, pasts, opens)
+
+    def _remember(self, walk: _Walk, turn: int, features: Tensor) -> None:
+        kept = self.policy.settings.dialogue.remembered(turn + 1)
+        walk.memory = {earlier: stored for earlier, stored in walk.memory.items() if earlier in kept}
+        if turn in kept:
+            walk.memory[turn] = self.policy.pool(features[None])[0].clone()  # a view would keep its whole batch alive
+
+    def _geometry(self, outputs: Outputs, turns: int) -> list[dict[str, np.ndarray]]:
+        return [{} for _ in range(turns)]
+
+
+def default_device(device: str | torch.device | None = None) -> torch.device:
+    try:
+        chosen = torch.device(device or ("cuda" if torch.cuda.is_available() else "cpu"))
+    except RuntimeError:
+        raise InputError(f"{device!r} is not a device. Try cpu, cuda or cuda:1.") from None
+    if chosen.type == "cuda" and (chosen.index or 0) >= torch.cuda.device_count():
+        raise InputError(f"There is no device {chosen}: PyTorch sees {torch.cuda.device_count()} GPUs.")
+    return chosen

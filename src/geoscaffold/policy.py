@@ -1,0 +1,139 @@
+"""A backbone, its dialogue and the deployed halves of its methods: all that an export holds."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass, fields
+from pkgutil import resolve_name
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from geoscaffold import attention
+from geoscaffold.backbones.base import Backbone, Size
+from geoscaffold.dialogue import ANSWER, FRAME, HISTORY, Dialogue
+from geoscaffold.errors import InputError, choose
+from geoscaffold.layout import Layout, lay_out
+from geoscaffold.methods.base import METHODS, Method
+from geoscaffold.rig import Rig
+from geoscaffold.schedule import DialogueSettings
+from geoscaffold.window import Batch
+
+
+@dataclass(frozen=True)
+class PolicySettings:
+    """Every setting that inference needs."""
+
+    backbone: str
+    frame_size: Size
+    rig: Rig
+    dialogue: DialogueSettings
+    methods: dict[str, Any]  # name to the settings of its deployed half
+
+    @classmethod
+    def from_dict(cls, stored: Mapping[str, Any], classes: Mapping[str, type] | None = None) -> "PolicySettings":
+        """`classes` names the methods' settings where they are more than those of the deployed halves."""
+        classes = classes or {name: method_class(name).settings_class for name in stored["methods"]}
+        dialogue = {**stored["dialogue"], "action_words": tuple(stored["dialogue"]["action_words"])}
+        height, width = stored["frame_size"]
+        methods = {name: classes[name](**values) for name, values in stored["methods"].items()}
+        return cls(stored["backbone"], (height, width), Rig(**stored["rig"]), DialogueSettings(**dialogue), methods)
+
+    def to_dict(self) -> dict[str, Any]:
+        """Leaves out what only a method's training half reads."""
+        stored = asdict(self)
+        for name, values in stored["methods"].items():
+            stored["methods"][name] = {key.name: values[key.name] for key in fields(method_class(name).settings_class)}
+        return stored
+
+
+def method_class(name: str) -> type[Method]:
+    return resolve_name(choose("method", name, METHODS))
+
+
+@dataclass(frozen=True)
+class Outputs:
+    """The last-layer states of a pass, by span."""
+
+    states: Tensor  # (rows, tokens, width)
+    layout: Layout
+
+    def __getitem__(self, span: str) -> Tensor:
+        return self.states.flatten(0, 1).index_select(0, self.layout.spans[span])
+
+
+class Policy(nn.Module):
+    def __init__(self, backbone: Backbone, settings: PolicySettings) -> None:
+        super().__init__()
+        if "sliding_attention" in (getattr(backbone.decoder.config, "layer_types", None) or ()):
+            raise InputError("This backbone has sliding-window layers, which the dialogue's mask does not describe.")
+        self.backbone, self.settings = backbone, settings
+        backbone.decoder.config._attn_implementation = attention.ATTENTION
+        chosen = [name for name in METHODS if name in settings.methods]
+        self.methods: Any = nn.ModuleDict(
+            {name: method_class(name)(settings.methods[name], backbone) for name in chosen}
+        )
+        self.dialogue = self.new_dialogue()
+
+    def new_dialogue(self) -> Dialogue:
+        opening = [segment for method in self.methods.values() for segment in method.opening]
+        turn = [segment for method in self.methods.values() for segment in method.turn]
+        return Dialogue(self.backbone, self.settings.dialogue, opening, turn)
+
+    @property
+    def device(self) -> torch.device:
+        return self.backbone.pixel_mean.device
+
+    def forward(self, batch: Batch, flex: bool = False) -> Outputs:
+        """Whole windows in one pass: padded, or with `flex` packed into one row for a block-sparse kernel."""
+        windows = batch.windows
+        scripts = [self.dialogue.window(w.instruction, len(w.history_steps), w.actions[w.start :]) for w in windows]
+        layout = lay_out(scripts, self.dialogue.spans, self.device, packed=flex)
+        features, count = self.encode(batch.frames), batch.history_count
+        pasts = [window.actions[:step] for window in windows for step in window.turn_steps]
+        visual = {FRAME: features[count:]} | ({HISTORY: self.pool(features[:count])} if count else {})
+        embeds = self.embed(layout, visual, len(windows), pasts)
+        if flex:
+            mask: Any = attention.block_mask(layout.first, layout.last, layout.private)
+        else:
+            mask = attention.dense_mask(
+                self.backbone.decoder, layout.first, layout.last, layout.private, layout.private
+            )
+        return Outputs(self.backbone.decode(embeds, layout.positions, attention_mask=mask), layout)
+
+    def encode(self, frames: Tensor) -> Tensor:
+        """`(frames, height, width, 3)` uint8 to `(frames, tokens, levels, width)`."""
+        return self.backbone.encode(self.backbone.preprocess(frames))
+
+    def pool(self, features: Tensor) -> Tensor:
+        """Frame features as the history shows them."""
+        if self.dialogue.history_grid == self.backbone.grid:
+            return features
+        maps = features.flatten(2).transpose(1, 2).unflatten(2, self.backbone.grid)
+        pooled = F.adaptive_avg_pool2d(maps, self.dialogue.history_grid)
+        return pooled.flatten(2).transpose(1, 2).unflatten(2, features.shape[2:])
+
+    def embed(
+        self, layout: Layout, visual: Mapping[str, Tensor], openings: int, pasts: Sequence[Sequence[int]]
+    ) -> Tensor:
+        """The decoder's input, `(rows, tokens, levels, width)`: token embeddings with the spans filled in."""
+        words = self.backbone.model.get_input_embeddings()(layout.ids.flatten())
+        for method in self.methods.values():
+            for name, values in method.embeddings(openings, pasts).items():
+                words = words.index_copy(0, layout.spans[name], values.to(words.dtype))
+        levels = visual[FRAME].shape[2] if visual else 1
+        embeds = F.pad(words[:, None], (0, 0, 0, levels - 1))
+        for name, features in visual.items():
+            embeds = embeds.index_copy(0, layout.spans[name], features.flatten(0, 1).to(words.dtype))
+        return embeds.unflatten(0, layout.ids.shape)
+
+    def vocabulary_logits(self, outputs: Outputs) -> Tensor:
+        """`(answers, vocabulary)`: only labelled positions reach the output layer."""
+        return self.backbone.model.get_output_embeddings()(outputs[ANSWER]).float()
+
+    def action_logits(self, outputs: Outputs) -> Tensor:
+        """`(answers, 4)`, from the four action rows of the output layer where that is a plain matrix."""
+        head, ids = self.backbone.model.get_output_embeddings(), self.dialogue.action_ids
+        if type(head) is not nn.Linear or head.bias is not None:
+            return self.vocabulary_logits(outputs)[:, ids]
+        return outputs[ANSWER].float() @ head.weight[ids].float().T
