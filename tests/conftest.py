@@ -9,6 +9,7 @@ from hypothesis import settings
 from geoscaffold.cli import run
 
 ROOT = Path(__file__).parent.parent
+QUIET = ("--trainer.enable_progress_bar", "false")
 
 settings.register_profile("quick", derandomize=True, deadline=None, max_examples=40, database=None)
 settings.load_profile("quick")
@@ -62,4 +63,42 @@ def store(cli, world, tmp_path_factory):
     out = tmp_path_factory.mktemp("store")
     episodes = world / "train" / "train.json.gz"
     cli("collect", "--episodes", episodes, "--scenes", world / "scenes", "--out", out, "--rig", "small", "--workers", 1)
+    return out
+
+
+@pytest.fixture(scope="session")
+def tokenizer(cli, store, tmp_path_factory):
+    """The run folder of a narrow, briefly trained Stage I."""
+    out = tmp_path_factory.mktemp("tokenizer")
+    cli(
+        *("fit", "--config", "configs/tokenizer.yaml", "--out", out, "--data.sources", f"[{store}]"),
+        *("--model.options", "{width: 16}", "--data.workers", 0, "--data.batch_size", 16, *QUIET),
+        *("--trainer.max_steps", 30, "--trainer.val_check_interval", 30),
+    )
+    return out
+
+
+@pytest.fixture(scope="session")
+def fit_arguments(store, tokenizer):
+    """The command line of a tiny Stage II on `store`. Later arguments override earlier ones."""
+
+    def arguments(out, *more, stage="geoscaffold", backbone="qwen3-vl"):
+        configs = [stage, f"backbone/{backbone}", "hardware/cpu"]
+        scaffold = ["--model.scaffold.tokenizer", tokenizer, "--model.scaffold.head_width", 32]
+        return [
+            *("fit", *(part for name in configs for part in ("--config", f"configs/{name}.yaml"))),
+            *("--out", out, "--data.sources", f"[{store}]", "--data.batch_size", 2, *QUIET),
+            *("--model.backbone.width", 64, "--model.backbone.layers", 2, "--trainer.max_steps", 4),
+            *(scaffold if stage == "geoscaffold" else []),
+            *more,
+        ]
+
+    return arguments
+
+
+@pytest.fixture(scope="session")
+def trained(cli, fit_arguments, tmp_path_factory):
+    """The run folder of a policy after a few steps, with `checkpoints/last.ckpt` and `export/`."""
+    out = tmp_path_factory.mktemp("trained")
+    cli(*fit_arguments(out))
     return out

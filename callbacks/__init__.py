@@ -1,0 +1,1 @@
+"""Lightning callbacks: checkpoints, export, closed-loop validation and geometry pictures."""

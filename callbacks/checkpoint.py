@@ -1,0 +1,52 @@
+"""Keeps `checkpoints/last.ckpt` of a run up to date."""
+
+import time
+from pathlib import Path
+from typing import Any
+
+from lightning.pytorch import LightningModule, Trainer
+from lightning.pytorch.callbacks import Checkpoint
+
+from geoscaffold.training.checkpoints import LAST
+
+
+def last_checkpoint(trainer: Trainer) -> Path:
+    return Path(trainer.default_root_dir) / LAST
+
+
+class LastCheckpoint(Checkpoint):
+    """Saves at intervals and at the end, and only between optimiser steps, so that resuming loses no gradient.
+
+    Args:
+        every_minutes: Time between checkpoints.
+        keep_every_steps: Also keep `step-N.ckpt` at each multiple of this many steps.
+    """
+
+    def __init__(self, every_minutes: float = 30, keep_every_steps: int | None = None) -> None:
+        self.every_minutes, self.keep_every_steps = every_minutes, keep_every_steps
+        self._saved_at, self._seen_step = 0.0, 0
+
+    def on_train_start(self, trainer: Trainer, module: LightningModule) -> None:
+        self._saved_at, self._seen_step = time.monotonic(), trainer.global_step
+
+    def on_train_batch_end(self, trainer: Trainer, module: LightningModule, *_: Any) -> None:
+        if not trainer.is_last_batch:  # Lightning moves the schedule on only after this hook for an epoch's last batch
+            self._save_if_due(trainer)
+
+    def on_train_epoch_end(self, trainer: Trainer, module: LightningModule) -> None:
+        self._save_if_due(trainer)
+
+    def on_train_end(self, trainer: Trainer, module: LightningModule) -> None:
+        trainer.save_checkpoint(last_checkpoint(trainer))
+
+    def _save_if_due(self, trainer: Trainer) -> None:
+        step = trainer.global_step
+        if step == self._seen_step:
+            return
+        self._seen_step = step
+        if self.keep_every_steps and step % self.keep_every_steps == 0:
+            trainer.save_checkpoint(last_checkpoint(trainer).with_stem(f"step-{step}"))
+        due = time.monotonic() - self._saved_at >= 60 * self.every_minutes
+        if trainer.strategy.reduce_boolean_decision(due, all=False):
+            trainer.save_checkpoint(last_checkpoint(trainer))
+            self._saved_at = time.monotonic()

@@ -1,0 +1,61 @@
+"""Closed-loop scores at each validation."""
+
+from pathlib import Path
+from typing import Any
+
+from lightning.pytorch import Callback, Trainer
+
+from geoscaffold.data.episodes import Episode, read_episodes
+from geoscaffold.errors import InputError
+from geoscaffold.evaluation.metrics import NavigationMetrics
+from geoscaffold.evaluation.validation import closed_loop
+from geoscaffold.navigator import Navigator
+from geoscaffold.simulators.options import EMBEDDED, SimulatorOptions
+
+
+class ClosedLoop(Callback):
+    """Walks some episodes with the policy as it is, and logs SR, SPL, NE and OS under `closed_loop/`.
+
+    Args:
+        episodes: An episode file, usually val_seen; null for no closed-loop validation.
+        scenes: The folder of its scenes.
+        limit: Episodes to take, evenly spread over the file.
+        max_steps: Actions after which an episode fails.
+        streams: Episodes that each device runs at once.
+        options: The simulator.
+    """
+
+    def __init__(
+        self,
+        episodes: Path | None = None,
+        scenes: Path | None = None,
+        limit: int = 64,
+        max_steps: int = 200,
+        streams: int = 4,
+        options: SimulatorOptions = EMBEDDED,
+    ) -> None:
+        if (episodes is None) != (scenes is None):
+            raise InputError("closed_loop.episodes and closed_loop.scenes go together.")
+        self.scenes, self.max_steps, self.streams, self.options = scenes, max_steps, streams, options
+        found = read_episodes(episodes) if episodes else []
+        count = min(limit, len(found))
+        self.episodes: list[Episode] = [found[index * len(found) // count] for index in range(count)]
+
+    def setup(self, trainer: Trainer, module: Any, stage: str) -> None:
+        """A missing scene or simulator shows now, not hours later."""
+        if self.scenes and self.episodes:
+            if not hasattr(module, "dialogue"):
+                raise InputError("closed_loop applies to a policy, not to the depth tokenizer.")
+            with self.options.several(1, self.scenes, module.data.rig) as (simulator,):
+                simulator.reset(self.episodes[0])
+
+    def on_validation_epoch_end(self, trainer: Trainer, module: Any) -> None:
+        if not self.scenes or trainer.sanity_checking:
+            return
+        metrics = NavigationMetrics().to(module.device)
+        navigator = Navigator(module.learner.policy, self.streams)
+        share = self.episodes[trainer.global_rank :: trainer.world_size]
+        with trainer.precision_plugin.forward_context():
+            metrics.update(closed_loop(navigator, share, self.scenes, self.options, self.max_steps))
+        for name, value in metrics.compute().items():
+            module.log(f"closed_loop/{name}", value.float(), prog_bar=name == "sr", sync_dist=True)

@@ -1,0 +1,175 @@
+"""Loading samples in an order that any number of processes can share, and resume."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from lightning.pytorch import LightningDataModule
+from torch.utils.data import DataLoader
+
+from geoscaffold.data.episodes import is_evaluation_split
+from geoscaffold.errors import InputError
+
+
+@dataclass
+class Source:
+    """A folder of training data.
+
+    Args:
+        path: A collected store, or a StreamVLN or JanusVLN folder; for Stage I also a folder of depth images.
+        weight: How many times each of its samples is seen in an epoch. With 0.25, a fresh quarter is drawn each time.
+        episodes: The episode file that holds a JanusVLN folder's instructions.
+        rig: The camera and steps of a folder that does not record them, such as `paper` or `rxr`.
+    """
+
+    path: Path
+    weight: float = 1.0
+    episodes: Path | None = None
+    rig: str | None = None
+
+    def __post_init__(self) -> None:
+        if not 0 < self.weight < np.inf:
+            raise InputError(f"{self.path}: its weight must be positive, not {self.weight}.")
+
+
+class Draw(NamedTuple):
+    source: int
+    index: int
+    seed: tuple[int, ...] | None  # for augmentation; None in validation
+    counted: bool  # false for the filler that gives every process a last batch
+
+
+def refuse_evaluation_data(path: Path, splits: Sequence[str] | frozenset[str]) -> None:
+    if leaked := sorted(filter(is_evaluation_split, splits)):
+        raise InputError(f"{path}: comes from the evaluation split {leaked[0]}, so it may only be in val_sources.")
+
+
+def shrink(values: np.ndarray, side: int) -> np.ndarray:
+    """The nearest pixels on a square grid. Averaging would invent depths across edges and holes."""
+    rows, columns = ((2 * np.arange(side) + 1) * size // (2 * side) for size in values.shape[-2:])
+    return values.take(rows, axis=-2).take(columns, axis=-1)
+
+
+class SampleData(LightningDataModule):
+    """Each epoch is one permutation, cut into batches that the processes take in turn."""
+
+    train_set: Any  # has `sizes`, one for each source, and maps a list of draws to a batch
+    val_set: Any
+
+    def __init__(
+        self,
+        sources: Sequence[Source | Path],
+        val_sources: Sequence[Source | Path],
+        batch_size: int,
+        workers: int,
+        val_samples: int,
+    ) -> None:
+        super().__init__()
+        if not sources:
+            raise InputError("data.sources is empty.")
+        if batch_size < 1 or val_samples < 1 or workers < 0:
+            raise InputError("data.batch_size and data.val_samples must be positive, and data.workers at least 0.")
+        self.sources, self.val_sources = (
+            [source if isinstance(source, Source) else Source(Path(source)) for source in group]
+            for group in (sources, val_sources)
+        )
+        self.batch_size, self.workers, self.val_samples = batch_size, workers, val_samples
+        self.seed, self.epoch, self.done = torch.initial_seed(), 0, 0  # `done` counts this epoch's samples
+
+    @property
+    def rank_and_count(self) -> tuple[int, int]:
+        return (self.trainer.global_rank, self.trainer.world_size) if self.trainer else (0, 1)
+
+    @property
+    def shares(self) -> list[int]:
+        """How many samples each source gives to an epoch."""
+        return [max(1, round(s.weight * size)) for s, size in zip(self.sources, self.train_set.sizes, strict=True)]
+
+    def train_dataloader(self) -> DataLoader[Any]:
+        return self._loader(self.train_set, _Batches(self, sum(self.shares), training=True))
+
+    def val_dataloader(self) -> DataLoader[Any]:
+        count = min(sum(self.val_set.sizes), self.val_samples if self.val_sources else self.batch_size)
+        return self._loader(self.val_set, _Batches(self, count, training=False))
+
+    def on_before_batch_transfer(self, batch: Any, dataloader_idx: int) -> Any:
+        if isinstance(batch, InputError):
+            raise batch
+        if self.trainer and self.trainer.training:
+            rank, count = self.rank_and_count
+            self.done += self.batch_size * count
+            if self.done >= sum(self.shares):
+                self.epoch, self.done = self.epoch + 1, 0
+            # Dropout then depends on the place in the data alone, not on what was drawn before a restart.
+            torch.manual_seed(hash((self.seed, self.epoch, self.done, rank)))
+        return batch
+
+    def state_dict(self) -> dict[str, Any]:
+        return {"seed": self.seed, "epoch": self.epoch, "done": self.done, "shares": self.shares}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        if state["shares"] != self.shares:
+            raise InputError(
+                f"The data has changed since the checkpoint ({state['shares']} samples an epoch, now {self.shares}). "
+                "To train on other data from its weights, start a new run with model.init_from."
+            )
+        self.seed, self.epoch, self.done = state["seed"], state["epoch"], state["done"]
+
+    def _loader(self, dataset: Any, batches: "_Batches") -> DataLoader[Any]:
+        return DataLoader(
+            _Reported(dataset),
+            sampler=batches,
+            batch_size=None,
+            collate_fn=_as_is,
+            num_workers=self.workers,
+            pin_memory=bool(self.trainer and self.trainer.strategy.root_device.type == "cuda"),
+            generator=torch.Generator(),
+        )
+
+
+class _Batches:
+    def __init__(self, data: SampleData, samples: int, training: bool) -> None:
+        self.data, self.samples, self.training = data, samples, training
+
+    def __len__(self) -> int:
+        return -(-self.samples // (self.data.batch_size * self.data.rank_and_count[1]))
+
+    def __iter__(self) -> Iterator[list[Draw]]:
+        data, (rank, count) = self.data, self.data.rank_and_count
+        epoch, done = data.epoch, data.done * self.training  # they move on while workers read ahead
+        if self.training:
+            sizes, random = data.train_set.sizes, np.random.default_rng([data.seed, epoch])
+            starts = np.cumsum([0, *sizes])
+            drawn = zip(starts, sizes, data.shares, strict=False)
+            order = random.permutation(np.concatenate([a + np.resize(random.permutation(n), k) for a, n, k in drawn]))
+        else:
+            starts = np.cumsum([0, *data.val_set.sizes])
+            order = np.random.default_rng(0).choice(starts[-1], self.samples, replace=False)
+        for first in range(done, len(order), data.batch_size * count):
+            places = range(first + rank, min(first + data.batch_size * count, len(order)), count)
+            draws = []
+            for place in places or [0]:
+                source = int(np.searchsorted(starts, order[place], side="right")) - 1
+                seed = (data.seed, epoch, place) if self.training else None
+                draws.append(Draw(source, int(order[place] - starts[source]), seed, bool(places)))
+            yield draws
+
+
+class _Reported(torch.utils.data.Dataset[Any]):
+    """Hands bad input to the main process as a value, since a worker would bury the message in its traceback."""
+
+    def __init__(self, dataset: Any) -> None:
+        self.dataset = dataset
+
+    def __getitem__(self, draws: list[Draw]) -> Any:
+        try:
+            return self.dataset[draws]
+        except InputError as error:
+            return error
+
+
+def _as_is(batch: Any) -> Any:
+    return batch

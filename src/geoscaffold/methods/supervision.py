@@ -1,0 +1,24 @@
+"""The training-only half of a method."""
+
+from abc import ABC, abstractmethod
+from typing import NamedTuple
+
+from torch import Tensor, nn
+
+from geoscaffold.policy import Outputs
+from geoscaffold.window import Batch
+
+
+class Term(NamedTuple):
+    """A loss, or with weight 0 a value that is only logged."""
+
+    weight: float
+    values: Tensor  # (turns,)
+    known: Tensor  # (turns,) which of them count
+
+
+class Supervision(nn.Module, ABC):
+    """Computes losses from the named spans of a pass. Export drops it whole."""
+
+    @abstractmethod
+    def forward(self, outputs: Outputs, batch: Batch) -> dict[str, Term]: ...

@@ -1,0 +1,1 @@
+"""The two LightningModules, their optimiser and their checkpoints."""

@@ -1,0 +1,64 @@
+"""Exports and checkpoints alike, as agents to evaluate and as things to describe."""
+
+import hashlib
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+
+from geoscaffold import bundle
+from geoscaffold.files import sha256
+from geoscaffold.navigator import Navigator, default_device
+from geoscaffold.policy import Outputs, Policy
+from geoscaffold.training.checkpoints import HEADER, LAST, read_checkpoint
+
+
+class ScaffoldedNavigator(Navigator):
+    """A navigator that still has its heads, and with `decode_geometry` shows what they read."""
+
+    decode_geometry = False
+
+    def __init__(self, policy: Policy, heads: Any, streams: int, blocked_latents: bool) -> None:
+        super().__init__(policy, streams, blocked_latents, compile=policy.device.type == "cuda")
+        self.heads = heads
+
+    def _geometry(self, outputs: Outputs, turns: int) -> list[dict[str, np.ndarray]]:
+        maps = self.heads.maps(outputs) if self.heads is not None and self.decode_geometry else {}
+        return [{name: values[turn].cpu().numpy() for name, values in maps.items()} for turn in range(turns)]
+
+
+def is_checkpoint(path: Path) -> bool:
+    return path.is_file() or path.suffix == ".ckpt" or (path / LAST).exists()
+
+
+def load_navigator(
+    path: Path, device: str | torch.device | None = None, streams: int = 1, blocked_latents: bool = False
+) -> Navigator:
+    if not is_checkpoint(path):
+        return Navigator.load(path, device, streams, blocked_latents)
+    from geoscaffold.export import prepare
+    from geoscaffold.training.learner import Learner
+
+    learner, checkpoint = Learner.load(path)
+    prepare(learner.to(default_device(device)), checkpoint)
+    heads = dict(learner.supervision.items()).get("scaffold")
+    return ScaffoldedNavigator(learner.policy, heads, streams, blocked_latents)
+
+
+def fingerprint(path: Path) -> str:
+    """A hash of the weights and settings, which stays the same when they are moved."""
+    path = path / LAST if (path / LAST).exists() else path
+    folder = path if is_checkpoint(path) else bundle.locate(path)
+    files = [path] if path.is_file() else sorted([*folder.glob("*.safetensors"), *folder.glob("*.json")])
+    return hashlib.sha256("".join(map(sha256, files)).encode()).hexdigest()
+
+
+def describe(path: Path) -> dict[str, Any]:
+    """What `check` prints."""
+    if not is_checkpoint(path):
+        bundle.load_policy(path, torch.device("cpu"))
+        return bundle.read_header(path)
+    checkpoint = read_checkpoint(path)
+    header = {name: value for name, value in checkpoint[HEADER].items() if name != "backbone_files"}
+    return header | {"steps": checkpoint["global_step"]}

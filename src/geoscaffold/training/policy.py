@@ -1,0 +1,167 @@
+"""Stage II: training a policy with any set of methods."""
+
+from collections.abc import Iterator
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any, Literal
+
+import torch
+from torch import Tensor, nn
+
+from geoscaffold.acceleration import blocks, compile_blocks
+from geoscaffold.attention import check_kernel
+from geoscaffold.backbones.loading import BackboneSettings, family_of
+from geoscaffold.errors import InputError
+from geoscaffold.methods.scaffold.heads import ScaffoldSettings
+from geoscaffold.policy import PolicySettings
+from geoscaffold.schedule import DialogueSettings
+from geoscaffold.training.checkpoints import HEADER, POLICY, read_checkpoint
+from geoscaffold.training.learner import Learner, Losses, Structure, weights_of
+from geoscaffold.training.lora import LoraSettings
+from geoscaffold.training.optimizer import OptimizerSettings
+from geoscaffold.training.stage import Stage
+from geoscaffold.training.tokenizer import read_tokenizer
+from geoscaffold.window import IGNORED, Batch
+
+
+class PolicyModule(Stage):
+    """Trains a streaming navigation policy.
+
+    Args:
+        backbone: The Video-LLM.
+        dialogue: The window, history and prompt.
+        scaffold: GeoScaffold's queries and losses; null trains without them.
+        lora: Adapters on the decoder; null fine-tunes all of it.
+        optimizer: AdamW and its schedule.
+        init_from: A checkpoint of the same model whose weights start this run, as for a DAgger round.
+        dtype: Precision in which the backbone's weights are kept.
+        attention: `flex_attention` packs windows and needs a GPU; `sdpa` pads them; `auto` picks by device.
+        compile: Compile the repeated blocks; null does so on a GPU.
+        checkpointing: Share of the blocks that recompute their activations instead of keeping them.
+    """
+
+    kind = POLICY
+    learner: Learner
+
+    def __init__(
+        self,
+        backbone: BackboneSettings = BackboneSettings(),
+        dialogue: DialogueSettings = DialogueSettings(),
+        scaffold: ScaffoldSettings | None = None,
+        lora: LoraSettings | None = None,
+        optimizer: OptimizerSettings = OptimizerSettings(),
+        init_from: Path | None = None,
+        dtype: Literal["float32", "bfloat16"] = "float32",
+        attention: str = "auto",
+        compile: bool | None = None,
+        checkpointing: float = 0.0,
+    ) -> None:
+        super().__init__(optimizer)
+        # The networks are built later, so that every mistake known by then is reported before a download starts.
+        family_of(backbone.name)
+        check_kernel(attention)
+        if not 0 <= checkpointing <= 1:
+            raise InputError(f"model.checkpointing is a share from 0 to 1, not {checkpointing}.")
+        self.backbone_settings, self.dialogue, self.scaffold, self.lora = backbone, dialogue, scaffold, lora
+        self.init_from, self.weights_dtype, self.attention = init_from, dtype, attention
+        self.compiled, self.checkpointing = compile, checkpointing
+        self._tokenizer = read_tokenizer(scaffold.tokenizer) if scaffold and scaffold.needs_tokenizer else None
+        self._start = weights_of(read_checkpoint(init_from, POLICY)) if init_from else None
+
+    @property
+    def target_sizes(self) -> dict[str, int]:
+        """The targets that the data must supply, and the side of each."""
+        return self.scaffold.target_sizes if self.scaffold else {}
+
+    @property
+    def on_cuda(self) -> bool:
+        return self.trainer.strategy.root_device.type == "cuda"
+
+    @property
+    def flex(self) -> bool:
+        return self.attention == "flex_attention" or (self.attention == "auto" and self.on_cuda)
+
+    def structure(self) -> dict[str, Any]:
+        return self.learner.structure.to_dict()
+
+    def configure_model(self) -> None:
+        if hasattr(self, "learner"):
+            return
+        if self.flex and not self.on_cuda:
+            raise InputError("model.attention: flex_attention has no backward pass on a CPU. Use auto or sdpa.")
+        backbone = self.backbone_settings.build(getattr(torch, self.weights_dtype))
+        tower = self._tower_parameters(backbone)
+        methods = {"scaffold": self.scaffold} if self.scaffold else {}
+        policy = PolicySettings(self.backbone_settings.name, backbone.frame_size, self.data.rig, self.dialogue, methods)
+        structure = Structure(policy, self.lora, self._tokenizer[0] if self._tokenizer else None, self.weights_dtype)
+        self.learner = Learner(backbone, structure).train()
+        for parameter in tower:
+            parameter.requires_grad_(self.optimizer_settings.vision_rate != 0)
+        if self._start:
+            self._load_start(self._start)
+        if self._tokenizer:
+            self.learner.supervision["scaffold"].tokenizer.load_state_dict(self._tokenizer[1])
+        self._start = self._tokenizer = None
+
+        if self.checkpointing:
+            backbone.model.gradient_checkpointing_enable({"use_reentrant": False})
+            backbone.model.disable_input_require_grads()  # it would send gradients through a frozen tower
+            for index, block in enumerate(blocks(backbone.model)):
+                block.gradient_checkpointing = int((index + 1) * self.checkpointing) > int(index * self.checkpointing)
+        if self.on_cuda if self.compiled is None else self.compiled:
+            compile_blocks(self.learner.policy)
+
+    def configure_optimizers(self) -> Any:
+        return self.optimizer_settings.build(self._rated_parameters(), self.trainer.estimated_stepping_batches)
+
+    def training_step(self, batch: Batch, index: int) -> Tensor:
+        labels = sum(label != IGNORED for window in batch.windows for label in window.labels)
+        return self.summed(self._losses(batch).windows, labels, lambda row: batch.windows[row].name)
+
+    def validation_step(self, batch: Batch, index: int) -> None:
+        self._losses(batch)
+
+    def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        super().on_save_checkpoint(checkpoint)
+        checkpoint[HEADER]["backbone_files"] = self.learner.backbone_files
+        checkpoint[HEADER]["training"] = {
+            "backbone": asdict(self.backbone_settings),
+            "optimizer": asdict(self.optimizer_settings),
+            "precision": self.trainer.precision,
+            "steps": self.global_step,
+            "data": self.data.summary(),
+        }
+
+    def _losses(self, batch: Batch) -> Losses:
+        losses = self.learner(batch, self.flex)
+        for name, term in losses.terms.items():
+            self.log_mean(name, term.values, term.known)
+        return losses
+
+    def _rated_parameters(self) -> Iterator[tuple[nn.Parameter, float | None]]:
+        backbone, settings = self.learner.policy.backbone, self.optimizer_settings
+        tower, own = set(self._tower_parameters(backbone)), set(backbone.parameters())
+        for parameter in self.parameters():
+            yield (
+                parameter,
+                settings.vision_rate if parameter in tower else None if parameter in own else settings.method_rate,
+            )
+
+    @staticmethod
+    def _tower_parameters(backbone: Any) -> list[nn.Parameter]:
+        projecting = {parameter for module in backbone.projectors for parameter in module.parameters()}
+        return [p for p in backbone.vision_tower.parameters() if p.requires_grad and p not in projecting]
+
+    def _load_start(self, weights: dict[str, Tensor]) -> None:
+        """Every weight of the backbone must be there. A method that the earlier run lacked starts afresh."""
+        ours = self.learner.state_dict()
+        fitting = {
+            name: values for name, values in weights.items() if name in ours and ours[name].shape == values.shape
+        }
+        unmatched = (ours.keys() | weights.keys()) - fitting.keys()
+        if wrong := sorted(name for name in unmatched if name.startswith("policy.backbone.")):
+            raise InputError(
+                f"{self.init_from}: holds another model than this config builds ({wrong[0]} does not match). "
+                "Export it and give the export as model.backbone.weights instead."
+            )
+        self.learner.load_state_dict(fitting, strict=False)
