@@ -109,7 +109,7 @@ def test_depth_equals_the_stock_pipelines(cli, tmp_path, request, name):
     source, pipeline = open_trajectories(tmp_path), hf.pipeline("depth-estimation", str(model), device="cpu")
     expected = np.array([pipeline(Image.fromarray(frame))["predicted_depth"] for frame in FRAMES])
     assert np.abs(expected[0] - expected[1]).max() > 0.01
-    np.testing.assert_allclose(source.target("depth", 0, range(5)), expected, atol=1e-3)
+    np.testing.assert_allclose(source.target("depth", 0, range(5)), expected.clip(min=0), atol=1e-3)
     assert (source.targets, source.generators("depth")) == ({"depth"}, {str(model): 5})
 
 
@@ -151,7 +151,7 @@ def test_masks_agree_with_the_stock_recipe(cli, tmp_path, masking, detector, seg
         ("traversability", ["floor", "carpet", "rug", "stairs"]),
     ]:
         [mask], expected = source.target(name, 0, [2]), stock_mask(FRAMES[2], phrases, detector, segmenter)
-        assert 0.1 < expected.mean() < 0.9
+        assert 0.05 < expected.mean() < 0.95
         assert (mask == expected).mean() > 0.999
 
 

@@ -77,10 +77,12 @@ def test_other_annotation_files(tmp_path):
     assert len(open_trajectories(tmp_path / "annotations_v1-3.json")) == 2
     for rank, record in enumerate(records):
         windows = {**record, "video": record["video"].replace("/", "\\"), "instructions": "Go."}
+        windows["actions"] = [(float, str)[rank](action) for action in record["actions"]]
         (tmp_path / f"annotations_{rank}.json").write_text(json.dumps([windows]))
     source = open_trajectories(tmp_path)
     source.verify()
     assert source.instruction_counts.tolist() == [1, 1]
+    assert source[0].labels.tolist() == source[1].labels.tolist() == [*MOVES, 0]
 
 
 def test_check_lists_every_missing_and_broken_frame(shell, tmp_path):
@@ -107,7 +109,7 @@ def test_check_lists_every_missing_and_broken_frame(shell, tmp_path):
     [
         ({"actions": [1, 1, 0]}, "placeholder -1"),
         ({"actions": [-1, 1, 0]}, "STOP is implied"),
-        ({"actions": [-1, 700]}, "integers 1, 2 or 3"),
+        ({"actions": [-1, 700]}, "1, 2 or 3, not 700"),
         ({"instructions": []}, "is empty"),
         ({"video": 3}, "video"),
     ],

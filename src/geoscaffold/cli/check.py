@@ -39,7 +39,7 @@ def check(
         quick: Find missing frames of trajectories, without decoding each to find broken ones.
     """
     report = describe(Request(path, episodes, named_rig(rig) if rig else None, quick))
-    print(jsonlib.dumps(report, indent=2, ensure_ascii=False, default=str) if json else "\n".join(_lines(report)))
+    print(jsonlib.dumps(report, indent=2, default=str) if json else "\n".join(_lines(report)))
     if count := len(report["faults"]):
         raise InputError(f"{path}: {count:,} {'fault' if count == 1 else 'faults'}. The first: {report['faults'][0]}")
 

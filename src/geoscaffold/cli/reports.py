@@ -34,6 +34,7 @@ from geoscaffold.rig import Action, Rig
 Report = dict[str, Any]  # `kind`, any facts, and optionally `notes` and `faults` as lists of sentences
 
 TURNS = 8
+MOST_WORKERS = 16
 FRAMES_PER_WORKER = 10_000  # fewer do not repay starting a process
 DAGGER = (
     "Frames are numbered from 0, as in StreamVLN's and JanusVLN's DAgger data. There the labels are the actions taken, "
@@ -102,7 +103,8 @@ def trajectories(request: Request) -> Report:
     source = open_trajectories(request.path, request.episodes, request.rig)
     faults, notes = list(source.faults()), source.notes()
     labels, corrected = np.zeros(len(Action), int), 0
-    workers = 1 if request.quick else min(os.cpu_count() or 1, 1 + int(source.lengths.sum()) // FRAMES_PER_WORKER)
+    frames = 0 if request.quick else int(source.lengths.sum())
+    workers = min(os.cpu_count() or 1, MOST_WORKERS, 1 + frames // FRAMES_PER_WORKER)
     results = spread(partial(_inspect, source, request.quick), range(len(source)), workers)
     broken: set[str] = set()
     for counts, differing, found in tqdm(results, "Checking", len(source), unit="trajectory", delay=1, leave=False):

@@ -1,10 +1,12 @@
 """Navigation episodes in the VLN-CE formats."""
 
+import gc
 import math
 import re
 import sys
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -49,11 +51,25 @@ class GroundTruth:
     actions: tuple[int, ...]
 
 
+@contextmanager
+def _without_collection() -> Iterator[None]:
+    """Parsing makes millions of containers and no cycle, and looking for cycles would take much of its time."""
+    enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if enabled:
+            gc.enable()
+
+
+@_without_collection()
 def read_episodes(path: Path, languages: Sequence[str] = ()) -> list[Episode]:
     """The episodes of a file, in its order. `languages` keeps tags such as `en-US`, or whole languages such as `en`."""
     return parse_episodes(read_document(path), path, languages)
 
 
+@_without_collection()
 def read_document(path: Path) -> Any:
     """A JSON file, without the token lists and word timings that would take most of the memory of an episode file."""
 

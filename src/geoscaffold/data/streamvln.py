@@ -18,7 +18,7 @@ from geoscaffold.files import natural_key
 from geoscaffold.frames import is_image
 from geoscaffold.rig import Action, Rig
 
-MOVES = bytes([Action.FORWARD, Action.LEFT, Action.RIGHT])
+MOVES = {spelling: int(move) for move in Action if move != Action.STOP for spelling in (int(move), str(int(move)))}
 NUMBER = re.compile(r"\d+")
 
 
@@ -81,15 +81,12 @@ def _read(file: Path) -> list[Entry]:
 
 def _entry(record: dict[str, Any]) -> Entry:
     video, instructions, actions = path_text(record, "video"), record["instructions"], record["actions"]
-    if not isinstance(actions, list) or actions[:1] != [-1]:
+    if not isinstance(actions, list) or actions[:1] not in ([-1], ["-1"]):
         raise ValueError("its actions must be a list that begins with the placeholder -1")
     try:
-        moves = bytes(actions[1:])
-        valid = not moves.translate(None, MOVES)
-    except (TypeError, ValueError):
-        valid = False
-    if not valid:
-        raise ValueError("after the -1, its actions must be the integers 1, 2 or 3; the final STOP is implied")
+        moves = bytes(map(MOVES.__getitem__, actions[1:]))
+    except KeyError as error:
+        raise ValueError(f"after the -1 its actions are 1, 2 or 3, not {error}; the final STOP is implied") from None
     if not isinstance(instructions, list):
         instructions = [instructions]
     if not instructions:
