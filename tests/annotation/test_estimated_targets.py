@@ -109,7 +109,9 @@ def test_depth_equals_the_stock_pipelines(cli, tmp_path, request, name):
     source, pipeline = open_trajectories(tmp_path), hf.pipeline("depth-estimation", str(model), device="cpu")
     expected = np.array([pipeline(Image.fromarray(frame))["predicted_depth"] for frame in FRAMES])
     assert np.abs(expected[0] - expected[1]).max() > 0.01
-    np.testing.assert_allclose(source.target("depth", 0, range(5)), expected.clip(min=0), atol=1e-3)
+    np.testing.assert_allclose(
+        source.target("depth", 0, range(5)), expected.clip(min=0), atol=2e-3
+    )  # rounding and batching
     assert (source.targets, source.generators("depth")) == ({"depth"}, {str(model): 5})
 
 

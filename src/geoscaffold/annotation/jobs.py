@@ -93,7 +93,7 @@ def run_job(
         todo = job.prepare(source, tasks())
         done = total - len(todo)
         results = spread(partial(_write, job, source, folder), todo, workers or job.default_workers())
-        with closing(results):  # type: ignore[type-var]
+        with closing(results):
             for index, failure in tqdm(results, job.title, total, initial=done, unit="trajectory"):
                 if failure is None:
                     done += 1

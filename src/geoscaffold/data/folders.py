@@ -48,7 +48,8 @@ class Folders(Layout):
         self.instruction_counts = np.array([len(entry.instructions) for entry in entries], np.int64)
         self.digests = np.array([digest(entry.id, entry.actions) for entry in entries], np.int64)
         named = root.resolve().name
-        self.splits = frozenset(filter(None, [episodes and split_of(episodes), SPLITS.fullmatch(named) and named]))
+        splits = split_of(episodes) if episodes else None, named if SPLITS.fullmatch(named) else None
+        self.splits = frozenset(split for split in splits if split)
         self.rig = rig or self._default_rig()
 
     @abstractmethod
