@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from importlib.resources import files
+from json import JSONDecodeError
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -65,7 +66,7 @@ def pretrained(family: type[Backbone], source: str, frame_size: Size | None, dty
             source, dtype=dtype, use_safetensors=True, output_loading_info=True, **options
         )
         tokenizer = AutoTokenizer.from_pretrained(source, config=model.config, trust_remote_code=False)
-    except (OSError, SafetensorError) as error:
+    except (OSError, JSONDecodeError, SafetensorError) as error:
         raise InputError(f"{source}: cannot load a model from this folder or hub name: {error}") from None
     if missing := sorted(report["missing_keys"]):
         raise InputError(f"{source}: lacks {len(missing)} of the model's weights, such as {missing[0]}.")
@@ -107,10 +108,10 @@ def _small(family: type[Backbone], width: int, layers: int, frame_size: Size | N
         "initializer_range": 0.05,
         "bos_token_id": None,
         "pad_token_id": None,
-        "eos_token_id": tokenizer.convert_tokens_to_ids(family.chat.end),
+        "eos_token_id": tokenizer.get_added_vocab()[family.chat.end],
     }
     vision = {"hidden_size": 64, "intermediate_size": 128, "num_hidden_layers": 2, "num_attention_heads": 2}
-    ids = {token: tokenizer.convert_tokens_to_ids(token) for token in family.special_tokens}
+    ids = tokenizer.get_added_vocab()
     config = family.small_config(text, vision | {"patch_size": 8}, ids)
     return family(family.model_class._from_config(config, dtype=dtype), tokenizer, frame_size)
 

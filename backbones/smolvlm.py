@@ -4,7 +4,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from transformers import Idefics3Config, Idefics3ForConditionalGeneration, PreTrainedConfig
+from transformers import Idefics3ForConditionalGeneration, PreTrainedConfig
 
 from geoscaffold.backbones.base import Backbone, Chat, Size, grid_of_cells
 from geoscaffold.errors import InputError
@@ -27,7 +27,7 @@ class SmolVLM(Backbone):
 
     @classmethod
     def small_config(cls, text: dict[str, Any], vision: dict[str, Any], ids: dict[str, int]) -> PreTrainedConfig:
-        return Idefics3Config(
+        return cls.model_class.config_class(
             text_config=text | {"model_type": "llama"},
             vision_config=vision | {"image_size": 64},
             scale_factor=2,

@@ -37,7 +37,7 @@ class LastCheckpoint(Checkpoint):
         self._save_if_due(trainer)
 
     def on_train_end(self, trainer: Trainer, module: LightningModule) -> None:
-        trainer.save_checkpoint(last_checkpoint(trainer))
+        trainer.save_checkpoint(last_checkpoint(trainer), weights_only=False)
 
     def _save_if_due(self, trainer: Trainer) -> None:
         step = trainer.global_step
@@ -45,8 +45,8 @@ class LastCheckpoint(Checkpoint):
             return
         self._seen_step = step
         if self.keep_every_steps and step % self.keep_every_steps == 0:
-            trainer.save_checkpoint(last_checkpoint(trainer).with_stem(f"step-{step}"))
+            trainer.save_checkpoint(last_checkpoint(trainer).with_stem(f"step-{step}"), weights_only=False)
         due = time.monotonic() - self._saved_at >= 60 * self.every_minutes
         if trainer.strategy.reduce_boolean_decision(due, all=False):
-            trainer.save_checkpoint(last_checkpoint(trainer))
+            trainer.save_checkpoint(last_checkpoint(trainer), weights_only=False)
             self._saved_at = time.monotonic()

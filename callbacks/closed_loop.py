@@ -5,9 +5,9 @@ from typing import Any
 
 from lightning.pytorch import Callback, Trainer
 
-from geoscaffold.data.episodes import Episode, read_episodes
 from geoscaffold.errors import InputError
 from geoscaffold.evaluation.metrics import NavigationMetrics
+from geoscaffold.evaluation.selection import select
 from geoscaffold.evaluation.validation import closed_loop
 from geoscaffold.navigator import Navigator
 from geoscaffold.simulators.options import EMBEDDED, SimulatorOptions
@@ -37,9 +37,7 @@ class ClosedLoop(Callback):
         if (episodes is None) != (scenes is None):
             raise InputError("closed_loop.episodes and closed_loop.scenes go together.")
         self.scenes, self.max_steps, self.streams, self.options = scenes, max_steps, streams, options
-        found = read_episodes(episodes) if episodes else []
-        count = min(limit, len(found))
-        self.episodes: list[Episode] = [found[index * len(found) // count] for index in range(count)]
+        self.episodes = select(episodes, limit=limit).episodes if episodes else []
 
     def setup(self, trainer: Trainer, module: Any, stage: str) -> None:
         """A missing scene or simulator shows now, not hours later."""

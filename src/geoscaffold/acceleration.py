@@ -8,7 +8,7 @@ from torch import Tensor, nn
 from transformers.modeling_layers import GradientCheckpointingLayer
 
 
-def blocks(model: nn.Module) -> list[nn.Module]:
+def blocks(model: nn.Module) -> list[Any]:
     """The repeated layers of every transformers model inside `model`."""
     return [module for module in model.modules() if isinstance(module, GradientCheckpointingLayer)]
 

@@ -22,3 +22,16 @@ def choose(kind: str, name: str, options: Mapping[str, T]) -> T:
     if name not in options:
         raise unknown(kind, name, options)
     return options[name]
+
+
+def require_positive(**options: int | None) -> None:
+    for name, value in options.items():
+        if value is not None and value < 1:
+            raise InputError(f"--{name.replace('_', '-')} must be at least 1, not {value}.")
+
+
+def refuse_without(needed: str, **given: object) -> None:
+    """Refuse the options that were set although they would do nothing."""
+    for name, value in given.items():
+        if value is not None and value is not False:
+            raise InputError(f"--{name.replace('_', '-')} needs {needed}.")

@@ -89,7 +89,7 @@ def _read_video(path: Path) -> Iterator[np.ndarray]:
     import av
 
     try:
-        with path.open("rb") as file, av.open(file) as video:
+        with path.open("rb") as file, av.open(file, "r") as video:
             if not video.streams.video:
                 raise InputError(f"{path}: holds no video stream.")
             for frame in video.decode(video=0):

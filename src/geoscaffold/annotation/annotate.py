@@ -16,9 +16,7 @@ from geoscaffold.data import layers
 from geoscaffold.data.layers import Layered, Origin
 from geoscaffold.data.sources import locate, open_source
 from geoscaffold.data.trajectories import TARGETS
-from geoscaffold.errors import InputError, unknown
-from geoscaffold.evaluation.policies import refuse_without
-from geoscaffold.evaluation.selection import require_positive
+from geoscaffold.errors import InputError, refuse_without, require_positive, unknown
 from geoscaffold.files import claim
 from geoscaffold.rig import named_rig
 from geoscaffold.simulators.options import EMBEDDED, SimulatorOptions

@@ -11,7 +11,7 @@ from geoscaffold.annotation.jobs import Job, Made, Task
 from geoscaffold.data.layout import Layout
 from geoscaffold.data.packs import Recording
 from geoscaffold.errors import InputError
-from geoscaffold.evaluation.workers import Worker
+from geoscaffold.workers import Worker
 
 DEPTH_MODEL = "depth-anything/Depth-Anything-V2-Metric-Indoor-Small-hf"
 DETECTOR, SEGMENTER = "IDEA-Research/grounding-dino-tiny", "facebook/sam-vit-base"

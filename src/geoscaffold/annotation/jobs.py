@@ -15,8 +15,8 @@ from geoscaffold.data.layers import FINISHED, LAYER_KIND, LAYERS, VERSION, Layer
 from geoscaffold.data.layout import Layout
 from geoscaffold.data.packs import Pack, PackWriter, Recording, action_bytes
 from geoscaffold.errors import InputError
-from geoscaffold.evaluation.workers import Worker, spread
 from geoscaffold.files import claim, write_json
+from geoscaffold.workers import Worker, spread
 
 HOPELESS = 20  # failures, with no success yet, that show the set-up to be wrong
 

@@ -1,6 +1,5 @@
 """Exact targets, poses and the expert's labels, from walking the stored actions again in a simulator."""
 
-import os
 from collections.abc import Iterator, Sequence
 from contextlib import closing
 from dataclasses import asdict, dataclass
@@ -18,11 +17,11 @@ from geoscaffold.errors import InputError
 from geoscaffold.evaluation.pilots import Labelled, Replay
 from geoscaffold.evaluation.rollout import Pilot, Walk, rollout
 from geoscaffold.evaluation.selection import scenes_digest
-from geoscaffold.evaluation.workers import Worker
 from geoscaffold.files import sha256
 from geoscaffold.rig import Rig
 from geoscaffold.simulators.base import EpisodeError, Simulator
 from geoscaffold.simulators.options import SimulatorOptions
+from geoscaffold.workers import Worker, cores
 
 TOLERANCE = 3.0
 THUMBNAIL, JPEG_BLOCK = (32, 24), 8  # cells of a block or more average JPEG's noise away
@@ -62,7 +61,7 @@ class ReplayJob(Job):
         return settings | {"episodes": self.episodes and sha256(self.episodes)}
 
     def default_workers(self) -> int:
-        return min(os.cpu_count() or 1, 8)
+        return min(cores(), 8)
 
     def prepare(self, source: Layout, tasks: list[Task]) -> list[ReplayTask]:
         known = {episode.id: episode for episode in read_episodes(self.episodes)} if self.episodes else {}
@@ -83,7 +82,7 @@ class ReplayJob(Job):
 
     def make(self, source: Layout, tasks: Sequence[ReplayTask], worker: Worker) -> Iterator[dict[str, Made] | str]:
         lacking = {name: source.coverage(name) < source.lengths for name in self.targets}
-        with closing(worker.placed(self.options).open(self.scenes, self.rig, targets=True)) as simulator:
+        with closing(self.options.placed(worker).open(self.scenes, self.rig, targets=True)) as simulator:
             for task in tasks:
                 yield self._replay(source, task, simulator, [name for name in lacking if lacking[name][task.index]])
 

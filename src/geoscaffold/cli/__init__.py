@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import Sequence
+from io import TextIOWrapper
 from pkgutil import resolve_name
 
 from geoscaffold.errors import InputError, unknown
@@ -16,6 +17,10 @@ COMMANDS = {
     "export": ("cli.export:export", "Write the deploy-only folder of a checkpoint"),
     "evaluate": ("evaluation.evaluate:evaluate", "Run an agent in closed loop and score it"),
     "score": ("evaluation.score:score", "Score paths in a submission format"),
+    "answer": ("questions.answer:answer", "Answer and score questions about videos"),
+    "score-qa": ("questions.score:score_qa", "Score a file of answers"),
+    "study": ("studies.study:study", "Run a grid of variants and seeds, and compare them"),
+    "serve": ("serving.serve:serve", "Serve an export to robots"),
     "navigate": ("cli.navigate:navigate", "Print the actions for a folder of frames or a video"),
 }
 
@@ -52,6 +57,8 @@ def run(arguments: Sequence[str]) -> None:
 
 
 def main() -> None:
+    if isinstance(sys.stdout, TextIOWrapper):  # instructions come in any script
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         run(sys.argv[1:])
     except (InputError, OSError) as error:

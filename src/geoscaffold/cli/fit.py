@@ -10,6 +10,7 @@ from importlib.resources import files
 from pathlib import Path
 from typing import Any, NoReturn
 
+from jsonargparse._deprecated import JsonargparseDeprecationWarning
 from lightning.pytorch.callbacks import TQDMProgressBar
 from lightning.pytorch.cli import LightningArgumentParser, LightningCLI
 from lightning.pytorch.loggers import TensorBoardLogger
@@ -31,6 +32,7 @@ ADVICE = (
     r".*resuming from a checkpoint that ended before the epoch ended",  # the data module keeps its own place
     r".*Trying to infer the `batch_size`",
     r".*LeafSpec",
+    r"LightningCLI's args parameter",
 )
 
 
@@ -38,7 +40,7 @@ def fit(arguments: Sequence[str]) -> None:
     with warnings.catch_warnings():
         for message in ADVICE:
             warnings.filterwarnings("ignore", message)
-        warnings.filterwarnings("ignore", "LightningCLI's args parameter")
+        warnings.filterwarnings("ignore", category=JsonargparseDeprecationWarning)  # of calls that Lightning makes
         try:
             cli = _CommandLine(
                 Stage,
@@ -124,7 +126,7 @@ class _CommandLine(LightningCLI):
     def _dump(self, format: str) -> str:
         config = self.config.clone()
         config.overwrite, config.ckpt_path = False, None
-        return self.parser.dump(config, format=format, skip_none=False)
+        return self.parser.dump(config, format=format, skip_unset=False)
 
     def _identity(self) -> dict[str, Any]:
         config = json.loads(self._dump("json"))

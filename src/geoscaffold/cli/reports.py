@@ -1,7 +1,6 @@
 """What `check` says about each kind of data."""
 
 import math
-import os
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
@@ -26,10 +25,10 @@ from geoscaffold.data.layout import Layout
 from geoscaffold.data.sources import open_trajectories
 from geoscaffold.data.trajectories import TARGETS
 from geoscaffold.errors import InputError
-from geoscaffold.evaluation.workers import Worker, spread
 from geoscaffold.files import natural_key, sha256
 from geoscaffold.frames import is_image, open_image, read_frames
 from geoscaffold.rig import Action, Rig
+from geoscaffold.workers import Worker, cores, spread
 
 Report = dict[str, Any]  # `kind`, any facts, and optionally `notes` and `faults` as lists of sentences
 
@@ -104,7 +103,7 @@ def trajectories(request: Request) -> Report:
     faults, notes = list(source.faults()), source.notes()
     labels, corrected = np.zeros(len(Action), int), 0
     frames = 0 if request.quick else int(source.lengths.sum())
-    workers = min(os.cpu_count() or 1, MOST_WORKERS, 1 + frames // FRAMES_PER_WORKER)
+    workers = min(cores(), MOST_WORKERS, 1 + frames // FRAMES_PER_WORKER)
     results = spread(partial(_inspect, source, request.quick), range(len(source)), workers)
     broken: set[str] = set()
     for counts, differing, found in tqdm(results, "Checking", len(source), unit="trajectory", delay=1, leave=False):

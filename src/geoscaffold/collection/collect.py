@@ -1,6 +1,5 @@
 """The `collect` command."""
 
-import os
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -13,14 +12,14 @@ from geoscaffold.collection.detours import Dagger, Noise, patience
 from geoscaffold.data.episodes import Episode
 from geoscaffold.data.store import Recording, Store, StoreWriter, claim_store
 from geoscaffold.data.trajectories import Trajectory
-from geoscaffold.errors import InputError
+from geoscaffold.errors import InputError, refuse_without, require_positive
 from geoscaffold.evaluation.pilots import Labelled, episode_random
-from geoscaffold.evaluation.policies import STREAMS, Policy, choose_rig, refuse_without
+from geoscaffold.evaluation.policies import STREAMS, Policy, choose_rig
 from geoscaffold.evaluation.rollout import MAX_STEPS, Walk, by_scene, rollout
-from geoscaffold.evaluation.selection import require_positive, scenes_digest, select
-from geoscaffold.evaluation.workers import Worker, spread
+from geoscaffold.evaluation.selection import scenes_digest, select
 from geoscaffold.rig import Rig
 from geoscaffold.simulators.options import EMBEDDED, SimulatorOptions
+from geoscaffold.workers import Worker, cores, spread
 
 ARRIVAL = 0.5  # metres from the goal within which a kept trajectory ends
 MOST_DEFAULT_WORKERS = 8
@@ -101,7 +100,7 @@ def collect(
     )  # fmt: skip
     settings |= {name: getattr(job, name) for name in ("targets", "max_steps", "seed", "noise", "noise_steps", "beta")}
     settings["policy"] = learner and learner.fingerprint()
-    workers = workers or (1 if learner else min(_cores(), MOST_DEFAULT_WORKERS))
+    workers = workers or (1 if learner else min(cores(), MOST_DEFAULT_WORKERS))
 
     with claim_store(out, job.rig, settings["split"], len(chosen), settings, overwrite) as progress:
         done = progress.done - {key for key, (_, reason) in progress.skipped.items() if reason.startswith(CRASHED)}
@@ -132,7 +131,7 @@ class Collection:
         navigator = self.policy.navigator(worker) if self.policy else None
         count = min(navigator.streams, len(share)) if navigator else 1
         with (
-            worker.placed(self.options).several(count, self.scenes, self.rig, self.targets) as simulators,
+            self.options.placed(worker).several(count, self.scenes, self.rig, self.targets) as simulators,
             StoreWriter(self.out) as writer,
         ):
             episodes = (episode for _, episode in share)
@@ -181,10 +180,6 @@ def _fault(walk: Walk) -> str | None:
     if not walk.distances[-1] < ARRIVAL:
         return f"the expert stopped {walk.distances[-1]:.2f} m from the goal"
     return None
-
-
-def _cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 def _describe(store: Store, total: int) -> None:

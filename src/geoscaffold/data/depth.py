@@ -105,9 +105,9 @@ class DepthMaps:
         self.sources, self.sizes = sources, [len(source) for source in sources]
 
     def __getitem__(self, draws: Sequence[Draw]) -> DepthBatch:
-        maps, names = zip(*(self.sources[draw.source].read(draw.index) for draw in draws), strict=True)
+        maps, names = zip(*(self.sources[draw.source].read(draw.sample) for draw in draws), strict=True)
         metres = np.stack([np.zeros((SIZE, SIZE), np.float32) if m is None else shrink(m, SIZE) for m in maps])
-        counted = metres.any((1, 2)) & [draw.counted for draw in draws]
+        counted = metres.any((1, 2)) & np.array([draw.counted for draw in draws])
         return DepthBatch(torch.from_numpy(metres), torch.from_numpy(counted), list(names))
 
 

@@ -37,7 +37,7 @@ class Source:
 
 class Draw(NamedTuple):
     source: int
-    index: int
+    sample: int
     seed: tuple[int, ...] | None  # for augmentation; None in validation
     counted: bool  # false for the filler that gives every process a last batch
 

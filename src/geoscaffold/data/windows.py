@@ -27,7 +27,7 @@ def open_source(source: Source, targets: Sequence[str]) -> Trajectories:
     if missing := [name for name in targets if name not in found.targets]:
         raise InputError(
             f"{source.path}: has no {' or '.join(missing)} targets, which this training needs. "
-            f"Add them with: geoscaffold annotate {source.path}"
+            f"Add them with: geoscaffold annotate {source.path} (for simulated frames, with --episodes and --scenes)"
         )
     found.verify()
     return found
@@ -71,9 +71,9 @@ class Windows:
 
     def _window(self, draw: Draw) -> tuple[int, Window]:
         source, ends = self.sources[draw.source], self._ends[draw.source]
-        index = int(np.searchsorted(ends, draw.index, side="right"))
+        index = int(np.searchsorted(ends, draw.sample, side="right"))
         trajectory = source[index]
-        number, wording = divmod(draw.index - (int(ends[index - 1]) if index else 0), len(trajectory.instructions))
+        number, wording = divmod(draw.sample - (int(ends[index - 1]) if index else 0), len(trajectory.instructions))
         start = number * self.dialogue.window_steps
         labels = trajectory.labels if draw.counted else np.full(len(trajectory.labels), IGNORED)
         name = f"{source.path}, trajectory {trajectory.id}, from step {start}"

@@ -10,12 +10,12 @@ from typing import Any
 
 from tqdm import tqdm
 
-from geoscaffold.errors import InputError, unknown
+from geoscaffold.errors import InputError, refuse_without, require_positive, unknown
 from geoscaffold.evaluation import results
 from geoscaffold.evaluation.measures import read_references
-from geoscaffold.evaluation.policies import STREAMS, Policy, choose_rig, refuse_without
+from geoscaffold.evaluation.policies import STREAMS, Policy, choose_rig
 from geoscaffold.evaluation.rollout import MAX_STEPS, by_scene
-from geoscaffold.evaluation.selection import require_positive, scenes_digest, select
+from geoscaffold.evaluation.selection import scenes_digest, select
 from geoscaffold.evaluation.submission import write_submission
 from geoscaffold.evaluation.summary import announce, write_scores
 from geoscaffold.evaluation.trials import (
@@ -30,9 +30,9 @@ from geoscaffold.evaluation.trials import (
     typical_steps,
     wrong_instructions,
 )
-from geoscaffold.evaluation.workers import Worker, spread
 from geoscaffold.files import sha256
 from geoscaffold.simulators.options import EMBEDDED, SimulatorOptions
+from geoscaffold.workers import Worker, spread
 
 BUILT_IN = ("oracle", *BLIND)
 

@@ -6,8 +6,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from geoscaffold.errors import InputError
-from geoscaffold.evaluation.workers import Worker
 from geoscaffold.rig import Rig, named_rig
+from geoscaffold.workers import Worker
 
 if TYPE_CHECKING:
     from geoscaffold.navigator import Navigator
@@ -72,10 +72,3 @@ def choose_rig(policy: Policy | None, text: str | None, allow_mismatch: bool) ->
             "Leave --rig out, or pass --allow-rig-mismatch."
         )
     return rig
-
-
-def refuse_without(needed: str, **given: object) -> None:
-    """Refuse the options that were set although they would do nothing."""
-    for name, value in given.items():
-        if value is not None and value is not False:
-            raise InputError(f"--{name.replace('_', '-')} needs {needed}.")

@@ -12,8 +12,8 @@ from typing import Any
 from filelock import FileLock
 
 from geoscaffold.errors import InputError
-from geoscaffold.evaluation.workers import Worker
 from geoscaffold.files import MANIFEST, claim, locked, read_jsonl, read_manifest, write_text
+from geoscaffold.workers import Worker
 
 KIND, VERSION = "results", 1
 PARTS = "parts"

@@ -10,9 +10,8 @@ from typing import Any
 from tqdm import tqdm
 
 from geoscaffold.data.episodes import Episode
-from geoscaffold.errors import InputError
+from geoscaffold.errors import InputError, refuse_without
 from geoscaffold.evaluation.measures import START_TOLERANCE, measure, read_references
-from geoscaffold.evaluation.policies import refuse_without
 from geoscaffold.evaluation.results import claim_results
 from geoscaffold.evaluation.rollout import Walk, by_scene, rollout
 from geoscaffold.evaluation.selection import scenes_digest, select

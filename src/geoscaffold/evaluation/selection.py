@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from geoscaffold.data.episodes import Episode, read_episodes, split_of
-from geoscaffold.errors import InputError
+from geoscaffold.errors import InputError, require_positive
 from geoscaffold.files import sha256
 
 
@@ -30,12 +30,6 @@ def select(path: Path, languages: Sequence[str] = (), limit: int | None = None) 
     count = min(limit or len(pool), len(pool))
     settings = {"episodes_sha256": sha256(path), "split": split_of(path), "languages": tags, "limit": limit}
     return Selection(path, [pool[index * len(pool) // count] for index in range(count)], pool, settings)
-
-
-def require_positive(**options: int | None) -> None:
-    for name, value in options.items():
-        if value is not None and value < 1:
-            raise InputError(f"--{name.replace('_', '-')} must be at least 1, not {value}.")
 
 
 def scenes_digest(scenes: Path, episodes: Sequence[Episode]) -> str:

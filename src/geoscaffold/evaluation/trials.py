@@ -15,9 +15,9 @@ from geoscaffold.evaluation.measures import measure_walk, path_length
 from geoscaffold.evaluation.pilots import Blind, Labelled, Replay, episode_random
 from geoscaffold.evaluation.policies import Policy
 from geoscaffold.evaluation.rollout import Pilot, Walk, obey, rollout
-from geoscaffold.evaluation.workers import Worker
 from geoscaffold.rig import Action, Rig
 from geoscaffold.simulators.options import SimulatorOptions
+from geoscaffold.workers import Worker
 
 AGENT = "agent"
 BLIND = ("random", "forward")
@@ -106,7 +106,7 @@ class Runner:
         navigator = self.policy.navigator(worker) if self.policy and trials[0].steering == "policy" else None
         count = min(navigator.streams, len(trials)) if navigator else 1
         rig = self.rig if navigator else sightless(self.rig)
-        with worker.placed(self.options).several(count, self.scenes, rig) as simulators:
+        with self.options.placed(worker).several(count, self.scenes, rig) as simulators:
             for walk in rollout(trials, simulators, self._pilot, navigator, self.max_steps, view=view):
                 yield _result(walk)
 

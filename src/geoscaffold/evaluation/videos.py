@@ -10,9 +10,9 @@ import av
 from geoscaffold.evaluation.pilots import Replay
 from geoscaffold.evaluation.rollout import Walk, rollout
 from geoscaffold.evaluation.trials import Runner, Trial, view
-from geoscaffold.evaluation.workers import Worker
 from geoscaffold.files import atomic
 from geoscaffold.simulators.base import EpisodeError, Simulator
+from geoscaffold.workers import Worker
 
 FRAMES_PER_SECOND = 6
 
@@ -25,7 +25,7 @@ def video_path(out: Path, episode_id: str) -> Path:
 
 def film(runner: Runner, out: Path, trials: Sequence[Trial], worker: Worker) -> Iterator[str | None]:
     """Write the video of each trial's actions, and yield what went wrong with it, if anything."""
-    with worker.placed(runner.options).several(1, runner.scenes, runner.rig) as simulators:
+    with runner.options.placed(worker).several(1, runner.scenes, runner.rig) as simulators:
         for trial in trials:
             try:
                 _film(trial, simulators[0], video_path(out, trial.id))

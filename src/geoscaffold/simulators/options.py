@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Literal
 
@@ -11,6 +11,7 @@ from cyclopts import Parameter
 from geoscaffold.errors import InputError
 from geoscaffold.rig import Rig
 from geoscaffold.simulators.base import Simulator
+from geoscaffold.workers import Worker
 
 
 @Parameter(name="*")
@@ -45,6 +46,12 @@ class SimulatorOptions:
     def settings(self) -> dict[str, str]:
         """The options that decide results, as opposed to where they are computed."""
         return {"simulator": self.simulator, "up": self.up}
+
+    def placed(self, worker: Worker) -> "SimulatorOptions":
+        """These options, with Habitat rendering on the worker's GPU."""
+        if self.simulator != "habitat" or self.habitat_gpu is not None:
+            return self
+        return replace(self, habitat_gpu=worker.gpu())
 
     def open(self, scenes: Path, rig: Rig, targets: bool = False) -> Simulator:
         if self.simulator == "habitat":

@@ -8,7 +8,6 @@ from typing import Any, Literal
 import torch
 from torch import Tensor, nn
 
-from geoscaffold.acceleration import blocks, compile_blocks
 from geoscaffold.attention import check_kernel
 from geoscaffold.backbones.loading import BackboneSettings, family_of
 from geoscaffold.errors import InputError
@@ -16,6 +15,7 @@ from geoscaffold.methods.scaffold.heads import ScaffoldSettings
 from geoscaffold.policy import PolicySettings
 from geoscaffold.schedule import DialogueSettings
 from geoscaffold.training.checkpoints import HEADER, POLICY, read_checkpoint
+from geoscaffold.training.execution import prepare_for_training
 from geoscaffold.training.learner import Learner, Losses, Structure, weights_of
 from geoscaffold.training.lora import LoraSettings
 from geoscaffold.training.optimizer import OptimizerSettings
@@ -103,13 +103,7 @@ class PolicyModule(Stage):
             self.learner.supervision["scaffold"].tokenizer.load_state_dict(self._tokenizer[1])
         self._start = self._tokenizer = None
 
-        if self.checkpointing:
-            backbone.model.gradient_checkpointing_enable({"use_reentrant": False})
-            backbone.model.disable_input_require_grads()  # it would send gradients through a frozen tower
-            for index, block in enumerate(blocks(backbone.model)):
-                block.gradient_checkpointing = int((index + 1) * self.checkpointing) > int(index * self.checkpointing)
-        if self.on_cuda if self.compiled is None else self.compiled:
-            compile_blocks(self.learner.policy)
+        prepare_for_training(self, self.learner, self.checkpointing, self.compiled)
 
     def configure_optimizers(self) -> Any:
         return self.optimizer_settings.build(self._rated_parameters(), self.trainer.estimated_stepping_batches)

@@ -101,7 +101,7 @@ class Heads(Supervision):
         return predicted
 
     def forward(self, outputs: Outputs, batch: Batch) -> dict[str, Term]:
-        terms = {}
+        terms: dict[str, Term] = {}
         for name, logits in self.predict(outputs).items():
             target, known = batch.targets[name], batch.known[name]
             if name == "depth":

@@ -1,11 +1,11 @@
 """`geoscaffold houses`."""
 
-import os
 from pathlib import Path
 from typing import Literal
 
 from geoscaffold.errors import InputError, unknown
 from geoscaffold.files import claim
+from geoscaffold.workers import cores
 
 KIND, VERSION = "houses", 1
 MAX_HOUSES, MAX_EPISODES = 100_000, 1_000_000
@@ -55,7 +55,7 @@ def houses(
     train_episodes = train_houses * episodes_per_house
     total = train_episodes + val_seen_episodes + val_unseen_episodes
     if workers is None:
-        workers = max(1, min(os.cpu_count() or 1, total // EPISODES_PER_WORKER))
+        workers = max(1, min(cores(), total // EPISODES_PER_WORKER))
     for name, count in (counts | {"workers": workers}).items():
         if count < 1:
             raise InputError(f"--{name.replace('_', '-')} must be at least 1, not {count}.")

@@ -12,13 +12,13 @@ from typing import Any
 from tqdm import tqdm
 
 from geoscaffold.errors import InputError
-from geoscaffold.evaluation.workers import Worker, spread
 from geoscaffold.files import check_format, read_json, write_json
 from geoscaffold.rig import Action
 from geoscaffold.simulators.houses.instructions import vocabulary, words
 from geoscaffold.simulators.houses.model import write_scene
 from geoscaffold.simulators.houses.plan import draw_house
 from geoscaffold.simulators.houses.routes import Route, RouteMaker
+from geoscaffold.workers import Worker, spread
 
 SPLITS = "train", "val_seen", "val_unseen"
 KIND, VERSION = "house episodes", 1

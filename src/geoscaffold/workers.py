@@ -1,4 +1,4 @@
-"""Splitting episodes over processes and GPUs."""
+"""Splitting work over processes and GPUs."""
 
 import multiprocessing
 import os
@@ -6,13 +6,12 @@ import signal
 import traceback
 from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import closing, suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from multiprocessing.connection import Connection, wait
 from pathlib import Path
 from typing import Any, TypeVar, cast
 
 from geoscaffold.errors import InputError
-from geoscaffold.simulators.options import SimulatorOptions
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -44,11 +43,14 @@ class Worker:
         torch.cuda.set_device(self.index % gpus)
         return f"cuda:{self.index % gpus}"
 
-    def placed(self, options: SimulatorOptions) -> SimulatorOptions:
-        """`options`, with Habitat rendering on this worker's GPU."""
-        if options.simulator != "habitat" or options.habitat_gpu is not None or (gpus := _count_gpus()) < 2:
-            return options
-        return replace(options, habitat_gpu=self.index % gpus)
+    def gpu(self) -> int | None:
+        """This worker's GPU, where there are several."""
+        gpus = _count_gpus()
+        return self.index % gpus if gpus > 1 else None
+
+
+def cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 def _count_gpus() -> int:
