@@ -245,3 +245,10 @@ def test_the_worker_starts_under_python_3_9(launch, tmp_path):
     subprocess.run(["python3.9", "-m", "venv", "--without-pip", tmp_path / "old"], check=True)
     with pytest.raises(InputError, match="Habitat is not installed"):
         launch(python=tmp_path / "old").versions()
+
+
+def test_evaluate_without_habitat_prints_the_advice_and_no_traceback(shell, world, bare, tmp_path):
+    inputs = "--episodes", world / "val_unseen/val_unseen.json.gz", "--scenes", world / "scenes", "--out", tmp_path
+    done = shell("evaluate", "oracle", *inputs, "--simulator", "habitat", "--habitat-python", bare)
+    assert done.returncode == 1
+    assert "conda create" in done.stderr and "Traceback" not in done.stderr

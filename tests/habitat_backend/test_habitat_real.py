@@ -151,24 +151,28 @@ def test_the_expert_is_habitats_follower(habitat, reference, apartment):
             habitat.step(Action(action))
 
 
-def test_the_expert_climbs_to_a_second_floor(habitat, tmp_path):
+def expert_pilot(episode):
+    expert = RouteExpert(episode)
+    return lambda walk: expert.action(walk.simulator, walk.observation)
+
+
+@pytest.fixture
+def climb(tmp_path):
     ground, upstairs = ((-3, -0.1, -8), (3, 0, 2)), ((-3, STOREY - 0.1, -8), (3, STOREY, -4.48))
     steps = [((1, 0, -0.28 * (step + 1)), (2.2, 0.17 * (step + 1), -0.28 * step)) for step in range(16)]
     scene = write_boxes(tmp_path / "two floors.glb", [ground, upstairs, *steps])
-    episode = Episode("up", scene, "", (-2.0, 0.0, -6.0), 0.0, goal=(-2.0, STOREY, -6.0))
+    return Episode("up", scene, "", (-2.0, 0.0, -6.0), 0.0, goal=(-2.0, STOREY, -6.0))
 
-    def pilot(episode):
-        expert = RouteExpert(episode)
-        return lambda walk: expert.action(walk.simulator, walk.observation)
 
-    down = replace(episode, start=episode.goal, goal=episode.start)
-    for walk in rollout([episode, down], [habitat], pilot):
+def test_the_expert_climbs_to_a_second_floor(habitat, climb, tmp_path):
+    down = replace(climb, start=climb.goal, goal=climb.start)
+    for walk in rollout([climb, down], [habitat], expert_pilot):
         assert walk.error is None and walk.stopped
         assert walk.distances[0] > 12  # by the stairs, although the goal is straight above or below
         assert walk.distances[-1] < 0.25
         assert walk.positions[-1][1] == pytest.approx(walk.episode.goal[1], abs=0.02)
         plan = habitat.floor_plan()
-        assert (plan.free.sum() * plan.cell**2 < 25) == (walk.episode is episode)  # upstairs is the smaller floor
+        assert (plan.free.sum() * plan.cell**2 < 25) == (walk.episode is climb)  # upstairs is the smaller floor
     assert [path.name for path in tmp_path.iterdir()] == ["two floors.glb"]
 
 
@@ -183,7 +187,7 @@ def test_without_a_navmesh_the_camera_is_above_the_start(habitat, tmp_path, star
         assert seen.position[1] == pytest.approx(start_height, abs=1e-4)
 
 
-def test_the_rig_reaches_habitat(reference, apartment):
+def test_the_rxr_rig_reaches_habitat_and_its_expert_climbs_without_sliding(reference, apartment, climb):
     rig = replace(RIGS["rxr"], width=64, height=48, agent_radius=0.18)
     with closing(HabitatSimulator(reference, rig, targets=True)) as simulator:
         seen = simulator.reset(apartment)
@@ -191,6 +195,9 @@ def test_the_rig_reaches_habitat(reference, apartment):
         assert height == pytest.approx(0.2 + 0.88, abs=0.01)
         assert simulator.step(Action.LEFT).yaw == pytest.approx(math.radians(30))
         walked = [simulator.step(Action.FORWARD) for _ in range(12)]
+        climbs = [replace(climb, start=(-2.0 + step / 7, 0.0, -6.0), yaw=step) for step in range(12)]
+        for walk in rollout(climbs, [simulator], expert_pilot):
+            assert walk.stopped and walk.distances[-1] < 0.25 and not any(walk.collisions)
     assert walked[-1].collided
     assert math.dist(walked[-1].position, walked[-3].position) < 0.01  # no sliding along the wall
 

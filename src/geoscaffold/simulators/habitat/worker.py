@@ -11,6 +11,7 @@ from __future__ import annotations
 
 import faulthandler
 import fcntl
+import heapq
 import json
 import math
 import os
@@ -18,10 +19,11 @@ import platform
 import sys
 import traceback
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, BinaryIO
 
-STOP = 0
+STOP, FORWARD, LEFT, RIGHT = range(4)
 FAR = 1000.0  # Habitat's far plane, in metres
 PLAN_CELL = 0.05
 # For scenes without a navmesh. Habitat's default cells, 0.2 m high, would lift each floor by a different amount.
@@ -29,6 +31,7 @@ NAVMESH = {"cell_size": 0.025, "cell_height": 0.01, "detail_sample_max_error": 3
 # Habitat frees scenes only with its renderer, which 0.3 takes seconds to rebuild in software. Small ones may pile up.
 MAX_KEPT_BYTES = 2**23
 MAX_START_OFFSET = 0.5  # metres between an episode's start and a navmesh that we built
+MAX_SEARCHED = 20_000  # places
 
 
 class Refusal(Exception):
@@ -64,6 +67,8 @@ class Session:
         self.own_navmesh = False
         self.lift = 0.0
         self.goal: Sequence[float] | None = None
+        self.plan: list[tuple[Any, float]] = []  # what is left of the expert's last `search`
+        self.planned_for: tuple[Sequence[float], float] | None = None
 
     def versions(self) -> dict[str, str]:
         import habitat
@@ -78,7 +83,7 @@ class Session:
     def reset(self, scene: str, start: Sequence[float], yaw: float, goal: Sequence[float] | None) -> dict[str, Any]:
         if scene != self.scene:
             self._load(scene)
-        self.goal, self.lift = goal, 0.0
+        self.goal, self.lift, self.planned_for = goal, 0.0, None
         if self.own_navmesh:
             nearest = [float(value) for value in self.sim.pathfinder.snap_point(self._lifted(start))]
             if not math.dist(nearest, start) <= MAX_START_OFFSET:
@@ -88,7 +93,7 @@ class Session:
         if self.own_navmesh:
             state = self.sim.get_agent_state()
             for sensor in state.sensor_states.values():
-                sensor.position = [start[0], start[1] + self.rig["camera_height"], start[2]]
+                sensor.position = sensor.position - [0.0, self.lift, 0.0]
             self.sim.get_agent(0).set_state(state, infer_sensor_states=False)
         frames = self.sim.get_observations_at()
         self._check_repeatable(frames["rgb"])
@@ -104,16 +109,25 @@ class Session:
         from habitat.tasks.nav.shortest_path_follower import ShortestPathFollower
         from habitat_sim.errors import GreedyFollowerError
 
-        # A new follower each time: one that is kept queues actions, which go stale when its advice is not taken.
-        follower = ShortestPathFollower(self.sim, radius, return_one_hot=False, stop_on_error=False)
-        try:
-            return {"action": int(follower.get_next_action(self._lifted(target)))}
-        except GreedyFollowerError:
-            raise Refusal(f"The expert finds no way to {tuple(target)}.") from None
+        aim, (position, yaw) = self._lifted(target), self._pose()
+        if self.planned_for != (target, radius):
+            self.planned_for, self.plan = (target, radius), []
+        while self.plan and math.dist(position, self.plan[0][0]) > 0.01:
+            del self.plan[0]
+        if self.rig["sliding"] and not self.plan:  # without sliding, Habitat's follower wedges itself against edges
+            # A new one each time: one that is kept queues actions, which go stale when its advice is not taken.
+            follower = ShortestPathFollower(self.sim, radius, return_one_hot=False, stop_on_error=False)
+            with suppress(GreedyFollowerError):
+                return {"action": int(follower.get_next_action(aim))}
+        self.plan = self.plan or search(self.sim, self.rig, position, yaw, aim, radius)
+        if not self.plan:
+            return {"action": STOP}
+        turns = round(math.degrees(math.remainder(self.plan[0][1] - yaw, math.tau)) / self.rig["turn_angle"])
+        return {"action": FORWARD if turns == 0 else LEFT if turns > 0 else RIGHT}
 
     def floor_plan(self) -> dict[str, Any]:
         low = self.sim.pathfinder.get_bounds()[0]
-        free = self.sim.pathfinder.get_topdown_view(PLAN_CELL, float(self.sim.get_agent_state().position[1]))
+        free = self.sim.pathfinder.get_topdown_view(PLAN_CELL, float(self._pose()[0][1]))
         origin = [float(low[axis]) - PLAN_CELL / 2 for axis in (0, 2)]  # Habitat samples each cell's centre from `low`
         return {"free": free, "origin": origin, "cell": PLAN_CELL}
 
@@ -146,11 +160,13 @@ class Session:
 
         return np.array([point[0], point[1] + self.lift, point[2]], dtype=np.float32)
 
-    def _observation(self, frames: dict[str, Any]) -> dict[str, Any]:
+    def _pose(self) -> tuple[Any, float]:
         state = self.sim.get_agent_state()
-        x, y, z = (float(value) for value in state.position)
-        position = [x, y - self.lift, z]
-        yaw = math.remainder(2 * math.atan2(state.rotation.y, state.rotation.w), math.tau)
+        return state.position, math.remainder(2 * math.atan2(state.rotation.y, state.rotation.w), math.tau)
+
+    def _observation(self, frames: dict[str, Any]) -> dict[str, Any]:
+        lifted, yaw = self._pose()
+        position = [float(lifted[0]), float(lifted[1]) - self.lift, float(lifted[2])]
         observation = {
             "rgb": frames["rgb"].copy(),  # Habitat draws the next frame into the same buffer
             "position": position,
@@ -163,7 +179,7 @@ class Session:
             if not math.isfinite(frames["depth"].max()):
                 raise RuntimeError("Corrupt rendering: the depth is not finite.")
         if not observation["rgb"].any():
-            self._check_black(observation["rgb"], state.position, yaw)
+            self._check_black(observation["rgb"], lifted, yaw)
         return observation
 
     def _check_repeatable(self, rgb: Any) -> None:
@@ -177,6 +193,36 @@ class Session:
         sides = (_rotation(yaw + quarter * math.pi / 2) for quarter in (1, 2, 3))
         if not any(self.sim.get_observations_at(position, side)["rgb"].any() for side in sides):
             raise RuntimeError("Corrupt rendering: the view is black in every direction.")
+
+
+def search(sim: Any, rig: dict[str, Any], start: Any, yaw: float, aim: Any, radius: float) -> list[tuple[Any, float]]:
+    """Weighted A* over the agent's moves: the place and heading of each forward step to within `radius` of `aim`."""
+    import numpy as np
+
+    move = sim.pathfinder.try_step if rig["sliding"] else sim.pathfinder.try_step_no_sliding
+    stride, half = rig["forward_step"], 180 // rig["turn_angle"]
+    queue: list[Any] = [(0.0, 0, 0.0, sim.geodesic_distance(start, aim), start, yaw, [])]
+    seen: set[tuple[int, ...]] = set()
+    while queue and len(seen) < MAX_SEARCHED:
+        _, _, cost, remaining, here, yaw, steps = heapq.heappop(queue)
+        if remaining < radius:
+            return steps
+        if math.isinf(remaining):
+            break
+        for turns in sorted(range(-half, half + 1), key=abs):
+            heading = yaw + math.radians(turns * rig["turn_angle"])
+            wanted = here + np.array([-math.sin(heading), 0, -math.cos(heading)], np.float32) * stride
+            there = np.array(move(here, wanted), np.float32)
+            cell = tuple(round(float(value) * 5 / stride) for value in there)
+            if cell in seen or math.dist(here, there) < 0.02:
+                continue
+            seen.add(cell)
+            blocked = math.dist(there[::2], wanted[::2]) > 1e-3
+            cramped = sim.pathfinder.distance_to_closest_obstacle(there, 0.1) < 0.05
+            spent, left = cost + 1 + abs(turns) / 4 + 8 * blocked + cramped, sim.geodesic_distance(there, aim)
+            entry = spent + 2 * left / stride, len(seen), spent, left, there, heading, [*steps, (here, heading)]
+            heapq.heappush(queue, entry)
+    raise Refusal("The expert finds no way to its target.")
 
 
 def _rotation(yaw: float) -> list[float]:
