@@ -1,0 +1,1 @@
+"""Questions about videos: reading them, answering them and scoring the answers."""

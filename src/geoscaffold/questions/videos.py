@@ -1,0 +1,30 @@
+"""Finding and sampling the video that a question is about."""
+
+from pathlib import Path
+
+import numpy as np
+
+from geoscaffold.errors import InputError
+from geoscaffold.frames import sample_frames
+from geoscaffold.questions.records import Question
+
+VIDEO_SUFFIXES = ".mp4", ".mkv", ".mov", ".avi", ".webm"
+
+
+def find_video(videos: Path, question: Question) -> Path:
+    """The file or folder that the question names. A video and the folder of its frames stand in for each other."""
+    named = Path(videos) / question.video
+    stem = named.with_suffix("") if named.suffix.lower() in VIDEO_SUFFIXES else named
+    others = [Path(f"{stem}{form}") for suffix in VIDEO_SUFFIXES for form in (suffix, suffix.upper())]
+    try:
+        for path in named, *others, stem:
+            if path.exists():
+                return path / "color" if (path / "color").is_dir() else path  # as ScanNet's exporter lays frames out
+    except OSError as error:
+        raise InputError(f"{named}: cannot be read ({error.strerror}).") from None
+    raise InputError(f"{named}: no such video, image or folder of frames.")
+
+
+def read_video(videos: Path, question: Question, count: int) -> list[np.ndarray]:
+    """`count` evenly spaced RGB frames, or every frame if there are no more than that."""
+    return sample_frames(find_video(videos, question), count)
