@@ -1,4 +1,4 @@
-"""Building houses one by one, and gathering their episodes into R2R-CE files."""
+"""Building houses one by one, and gathering their episodes into R2R-CE files and their questions into lists."""
 
 import math
 import shutil
@@ -17,6 +17,7 @@ from geoscaffold.rig import Action
 from geoscaffold.simulators.houses.instructions import vocabulary, words
 from geoscaffold.simulators.houses.model import write_scene
 from geoscaffold.simulators.houses.plan import draw_house
+from geoscaffold.simulators.houses.questions import SETS, Quota, ask, write_rows
 from geoscaffold.simulators.houses.routes import Route, RouteMaker
 from geoscaffold.workers import Worker, spread
 
@@ -31,9 +32,15 @@ class Order:
 
     name: str
     counts: dict[str, int]  # episodes by split; each split avoids the routes of those before it
+    quotas: dict[str, Quota]  # questions by split
 
     def part(self, out: Path) -> Path:
         return out / "unfinished" / f"{self.name}.json"
+
+    def read(self, out: Path) -> dict[str, Any]:
+        part = read_json(self.part(out))
+        check_format(self.part(out), part, KIND, VERSION)
+        return part
 
 
 def build(out: Path, orders: Sequence[Order], routes: str, workers: int) -> None:
@@ -42,7 +49,8 @@ def build(out: Path, orders: Sequence[Order], routes: str, workers: int) -> None
         built = spread(partial(_build_houses, out, routes), left, workers)
         for _ in tqdm(built, "Houses", len(orders), initial=len(orders) - len(left), unit="house", disable=None):
             pass
-        _gather(out, orders)
+        _gather_questions(out, orders)
+        _gather(out, orders)  # last, for its files mark the run as finished
     shutil.rmtree(out / "unfinished", ignore_errors=True)
 
 
@@ -52,9 +60,11 @@ def _files(out: Path, split: str) -> tuple[Path, Path]:
 
 def _build_houses(out: Path, routes: str, orders: Sequence[Order], _: Worker) -> Iterator[str]:
     for order in orders:
-        made = _build_house(out / "scenes" / f"{order.name}.glb", order, routes)
+        scene = out / "scenes" / f"{order.name}.glb"
+        made = _build_house(scene, order, routes)
+        questions = {split: ask(scene, split, quota, out / "videos") for split, quota in order.quotas.items()}
         records = {split: [_record(route) for route in found] for split, found in made.items()}
-        write_json(order.part(out), {"kind": KIND, "version": VERSION, **records}, indent=None)
+        write_json(order.part(out), {"kind": KIND, "version": VERSION, "questions": questions, **records}, indent=None)
         yield order.name
 
 
@@ -94,6 +104,17 @@ def _record(route: Route) -> dict[str, Any]:
     }
 
 
+def _gather_questions(out: Path, orders: Sequence[Order]) -> None:
+    """Ids count on through the files."""
+    number = 1
+    for split in SPLITS:
+        parts = [order.read(out)["questions"][split] for order in orders if split in order.quotas]
+        for name in SETS:
+            if rows := [row for part in parts for row in part[name]]:
+                write_rows(out / split / f"{split}_{name}.jsonl", rows, number)
+                number += len(rows)
+
+
 def _gather(out: Path, orders: Sequence[Order]) -> None:
     """Ids count on through the splits. The vocabulary and tokens are there because habitat-lab's loader wants them."""
     word_list = ["<pad>", "<unk>", *vocabulary()]
@@ -103,9 +124,7 @@ def _gather(out: Path, orders: Sequence[Order]) -> None:
         episodes, truths = [], {}
         for order in orders:
             if order.counts.get(split):
-                part = read_json(order.part(out))
-                check_format(order.part(out), part, KIND, VERSION)
-                for record in part[split]:
+                for record in order.read(out)[split]:
                     number += 1
                     truths[str(number)] = record.pop("truth")
                     instruction = record["instruction"]

@@ -47,7 +47,7 @@ class RouteMaker:
         self.speaker = Speaker(house, random)
         self.simulator = EmbeddedSimulator(scene.parent, Rig(width=1, height=1))  # only the motion matters
         self.starts = [(room, room.floor.grown(-START_CLEARANCE)) for room in house.rooms if room.kind != HALLWAY]
-        self.simulator.reset(Episode("", scene.name, "", _point(house.doors[0].opening.centre), 0))
+        self.simulator.reset(Episode("", scene.name, "", standing(house.doors[0].opening.centre), 0))
 
     def make(self, kind: str, avoid: Sequence[Route] = ()) -> Route | None:
         """A `long` or `short` route unlike those in `avoid`; None if the house seems to have none."""
@@ -68,7 +68,7 @@ class RouteMaker:
         if landmark.room == room.kind or abs(centre - start) > LONG_LENGTH[1] + 1:
             return None
         front = landmark.beside(centre + complex(*landmark.facing), STAND_OFF)
-        corners = [_flat(point) for point in self.simulator.route(_point(start), _point(front))]
+        corners = [flat(point) for point in self.simulator.route(standing(start), standing(front))]
         steps = ((a, b, 1 + int(abs(b - a) / 0.25)) for a, b in pairwise(corners))
         rooms = [room for room, _ in legs(self.house, [a + (b - a) * i / n for a, b, n in steps for i in range(n)])]
         if not rooms or rooms[-1].kind != landmark.room:
@@ -77,11 +77,11 @@ class RouteMaker:
         goal = landmark.beside(doors[-1], STAND_OFF)
         if abs(doors[-1] - centre) < abs(goal - centre) + 1 or not self._has_room(rooms[-1], goal):
             return None
-        if not LONG_LENGTH[0] <= self.simulator.distance(_point(start), _point(goal)) <= LONG_LENGTH[1]:
+        if not LONG_LENGTH[0] <= self.simulator.distance(standing(start), standing(goal)) <= LONG_LENGTH[1]:
             return None
         yaw = self.random.uniform(-math.pi, math.pi)
         route = self._walk([start, *doors, goal], yaw, landmark, LONG_RADIUS, rooms)
-        return route and _said(route, self.speaker.route([*map(_flat, route.locations)], heading(yaw), landmark))
+        return route and _said(route, self.speaker.route([*map(flat, route.locations)], heading(yaw), landmark))
 
     def _short(self, room: Room, start: complex) -> Route | None:
         """Three landmarks that would each do, then a heading, and only then which one: the pose cannot tell."""
@@ -118,7 +118,7 @@ class RouteMaker:
 
     def _walk(self, way: list[complex], yaw: float, piece: Furniture, radius: float, rooms: list[Room]) -> Route | None:
         """The expert's walk, unless it touches anything or strays from `rooms`."""
-        path = tuple(map(_point, way))
+        path = tuple(map(standing, way))
         episode = Episode("", self.scene.name, "", path[0], yaw, path[-1], radius, path)
         observation = first = self.simulator.reset(episode)
         expert, actions, locations = RouteExpert(episode), [], [first.position]
@@ -129,7 +129,7 @@ class RouteMaker:
                 return None
             if action == Action.FORWARD:
                 locations.append(observation.position)
-        walked = legs(self.house, [*map(_flat, locations)])
+        walked = legs(self.house, [*map(flat, locations)])
         if [room for room, _ in walked] != rooms:
             return None
         if any(self._clearance(room, point) < ROUTE_CLEARANCE for room, points in walked for point in points):
@@ -141,9 +141,9 @@ def _said(route: Route, instruction: str) -> Route:
     return replace(route, episode=replace(route.episode, instruction=instruction))
 
 
-def _point(flat: complex) -> Point:
-    return round(flat.real, 3), STANDING_HEIGHT, round(flat.imag, 3)
+def standing(point: complex) -> Point:
+    return round(point.real, 3), STANDING_HEIGHT, round(point.imag, 3)
 
 
-def _flat(point: Point) -> complex:
+def flat(point: Point) -> complex:
     return complex(point[0], point[2])

@@ -1,0 +1,62 @@
+"""The questions about a generated house, and the files that they go into."""
+
+import json
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass
+from pathlib import Path
+from random import Random
+from typing import Any
+
+from geoscaffold.files import write_text
+from geoscaffold.questions import vsi
+from geoscaffold.rig import Rig
+from geoscaffold.simulators.houses import grounding, instructions, tour_questions
+from geoscaffold.simulators.houses.layout import House
+from geoscaffold.simulators.houses.sight import Eye
+from geoscaffold.simulators.houses.tours import draw_tour
+
+SETS = "tours", "grounding"
+Row = dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Quota:
+    """What to ask about one house for one split."""
+
+    tours: int
+    questions_per_tour: int
+    grounding: int
+    rig: Rig
+
+
+def ask(scene: Path, split: str, quota: Quota, videos: Path) -> dict[str, list[Row]]:
+    """Write the videos and pictures, and return each set's rows. Their seeds are apart from those of the routes."""
+    rows: dict[str, list[Row]] = {name: [] for name in SETS}
+    if not (quota.tours or quota.grounding):
+        return rows
+    eye = Eye(House.read(scene), scene, quota.rig)
+    for number in range(quota.tours):
+        name = f"{scene.stem}_{split}_{number}"
+        random = Random(f"{name} tour")
+        tour = draw_tour(eye, random)
+        tour.film(eye, videos / "tours" / f"{name}.mp4")
+        asked = tour_questions.ask_about_tour(eye.house, tour, random, quota.questions_per_tour)
+        rooms = [room.kind for room in tour.rooms]
+        rows["tours"] += [{"dataset": "tours", "scene_name": name, **row, "rooms": rooms} for row in asked]
+    if quota.grounding:
+        name = f"views/{scene.stem}_{split}"
+        rows["grounding"] = grounding.ask_about_views(eye, Random(name), quota.grounding, videos, name)
+    return rows
+
+
+def write_rows(path: Path, rows: Iterable[Row], first_id: int) -> None:
+    write_text(path, "".join(json.dumps({"id": id, **row}) + "\n" for id, row in enumerate(rows, first_id)))
+
+
+def vocabulary() -> list[str]:
+    """Every word that a prompt or an answer can hold."""
+    fixed = [answer for answers in grounding.FIXED_ANSWERS.values() for answer in answers]
+    texts = [*grounding.QUESTIONS.values(), *tour_questions.QUESTIONS.values(), vsi.prompt(""), vsi.prompt("", [""])]
+    said = re.sub("{.*?}", " ", " ".join([*texts, *fixed]))
+    return sorted({*instructions.words(said), *instructions.vocabulary()})
