@@ -240,9 +240,10 @@ def test_the_worker_is_python_3_9_and_imports_nothing_of_ours():
     assert {name.split(".")[0] for name in modules} - sys.stdlib_module_names == {"numpy", "habitat", "habitat_sim"}
 
 
-@pytest.mark.skipif(not shutil.which("python3.9"), reason="no python3.9 on PATH")
 def test_the_worker_starts_under_python_3_9(launch, tmp_path):
-    subprocess.run(["python3.9", "-m", "venv", "--without-pip", tmp_path / "old"], check=True)
+    command = ["python3.9", "-m", "venv", "--without-pip", tmp_path / "old"]
+    if not shutil.which("python3.9") or subprocess.run(command, check=False).returncode:  # pyenv's may be inactive
+        pytest.skip("no working python3.9 on PATH")
     with pytest.raises(InputError, match="Habitat is not installed"):
         launch(python=tmp_path / "old").versions()
 

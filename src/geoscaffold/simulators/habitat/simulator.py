@@ -21,7 +21,7 @@ INSTALL = f"""Habitat can have an environment of its own, which needs nothing of
   conda run -n habitat pip install -e habitat-lab/habitat-lab "opencv-python<5" "numpy<2"
 Then name that environment with --habitat-python or {PYTHON_VARIABLE}."""
 GRAPHICS = """Habitat needs habitat-sim and habitat-lab of the same version (0.2.4 or 0.3.x), and a working EGL driver.
-In a container, that takes NVIDIA_DRIVER_CAPABILITIES=all. GPU -1 renders without NVIDIA's driver (0.3.x only)."""
+In a container, that takes NVIDIA_DRIVER_CAPABILITIES=all. GPU -1 renders without NVIDIA's driver (from 0.3.2)."""
 
 
 class HabitatSimulator(Simulator):
