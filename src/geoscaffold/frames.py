@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from av.container import InputContainer
 
 IMAGE_SUFFIXES = {".jpg", ".jpeg", ".png", ".bmp", ".webp", ".tif", ".tiff"}
+VIDEO_SUFFIXES = ".mp4", ".mkv", ".mov", ".avi", ".webm"
 MAX_PIXELS = 64_000_000
 DEPTH_MODES = "I", "F"  # one channel of more than 8 bits
 

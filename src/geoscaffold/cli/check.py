@@ -2,6 +2,7 @@
 
 import json as jsonlib
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -12,11 +13,13 @@ from geoscaffold.data.episodes import read_document
 from geoscaffold.data.sources import holds_trajectories
 from geoscaffold.errors import InputError
 from geoscaffold.files import MANIFEST, check_format, read_json, read_jsonl, read_manifest
-from geoscaffold.frames import is_image
+from geoscaffold.frames import VIDEO_SUFFIXES, is_image
+from geoscaffold.questions import reports as question_reports
+from geoscaffold.questions.records import is_question
+from geoscaffold.questions.rows import read_rows
 from geoscaffold.rig import named_rig
 
 EXPORT = "geoscaffold.json"
-VIDEO_SUFFIXES = {".mp4", ".mov", ".mkv", ".avi", ".webm"}
 NOTES_SHOWN = 20
 
 
@@ -27,18 +30,21 @@ def check(
     json: bool = False,
     episodes: Path | None = None,
     rig: str | None = None,
+    videos: Path | None = None,
     quick: bool = False,
 ) -> None:
     """Validate and describe any input. The exit status is 1 if it has faults.
 
     Args:
-        path: Episodes, ground truth, trajectories in any layout, images, a video, results, a checkpoint or an export.
+        path: Episodes, ground truth, trajectories in any layout, images, a video, questions, answers, results, a
+            checkpoint or an export.
         json: Print one JSON object, with `kind`, `faults` and `notes` among its keys.
         episodes: The episode file of a folder of trajectories. JanusVLN's need it.
         rig: The camera and steps of a folder of trajectories, as in `paper,hfov=90`.
-        quick: Find missing frames of trajectories, without decoding each to find broken ones.
+        videos: The folder of a question file's videos, to find missing and broken ones.
+        quick: Find missing frames of trajectories or missing videos, without decoding each to find broken ones.
     """
-    report = describe(Request(path, episodes, named_rig(rig) if rig else None, quick))
+    report = describe(Request(path, episodes, named_rig(rig) if rig else None, quick, videos))
     print(jsonlib.dumps(report, indent=2, default=str) if json else "\n".join(_lines(report)))
     if count := len(report["faults"]):
         raise InputError(f"{path}: {count:,} {'fault' if count == 1 else 'faults'}. The first: {report['faults'][0]}")
@@ -48,8 +54,10 @@ def describe(request: Request) -> Report:
     if not request.path.exists():
         raise InputError(f"{request.path}: no such file or folder.")
     report = _folder(request) if request.path.is_dir() else _file(request)
-    if "trajectories" not in report and request != Request(request.path):
-        raise InputError(f"--episodes, --rig and --quick are for trajectories, not for {report['kind']}.")
+    if request.videos and report["kind"] != "questions":
+        raise InputError(f"--videos is for questions, not for {report['kind']}.")
+    if "trajectories" not in report and (request.episodes or request.rig or (request.quick and not request.videos)):
+        raise InputError(f"--episodes, --rig and --quick are for trajectories, not for {report['kind']} alone.")
     return {**report, "notes": report.get("notes", []), "faults": report.get("faults", [])}
 
 
@@ -80,12 +88,16 @@ def _houses(request: Request) -> Report:
     settings = read_manifest(request.path, command.KIND, command.VERSION)
     files = [path for path in sorted(request.path.glob("*/*.json.gz")) if path.name == f"{path.parent.name}.json.gz"]
     splits = {path.parent.name: describe(Request(path)) for path in files}
+    lists = sorted(request.path.glob("*/[!.]*.jsonl"))
+    asked = {path.stem: question_reports.questions(path, request.path / "videos", quick=True) for path in lists}
     return {
         "kind": command.KIND,
         "episodes": sum(split["episodes"] for split in splits.values()),
         "splits": {name: split["episodes"] for name, split in splits.items()},
+        "questions": sum(report["questions"] for report in asked.values()),
+        "question_files": {name: report["questions"] for name, report in asked.items()},
         "settings": settings,
-        "faults": [fault for split in splits.values() for fault in split["faults"]]
+        "faults": [fault for report in (*splits.values(), *asked.values()) for fault in report["faults"]]
         + ([] if splits else [f"{request.path}: unfinished. Run the same `houses` to finish it."]),
     }
 
@@ -96,11 +108,13 @@ MANIFESTS: dict[str, Callable[[Request], Report]] = {
     "targets": reports.trajectories,
     "results": _results,
     "houses": _houses,
+    "answers": lambda request: question_reports.folder(request.path),
 }
 
 # JSON files, by a key that their top-level object or their first record has.
 DOCUMENTS: dict[str, Callable[[Request, Any], Report]] = {
     "locations": reports.ground_truth,
+    "answer": lambda request, _: question_reports.answers(request.path),
     "video": lambda request, _: reports.trajectories(request),
     "episodes": reports.episodes,
 }
@@ -129,13 +143,26 @@ def _file(request: Request) -> Report:
         return reports.video(request)
     if path.name in (EXPORT, MANIFEST, "summary.json", "episodes.jsonl") and _ours(path.parent):
         return _folder(replace(request, path=path.parent))
-    document = read_document(path)
+    document = _document(path)
     records = list(document.values()) if isinstance(document, dict) else document if isinstance(document, list) else []
     for record in (document, *records[:1]):
+        if is_question(record):
+            return question_reports.questions(path, request.videos, request.quick)
         for key, describer in DOCUMENTS.items():
             if isinstance(record, dict) and key in record:
                 return describer(request, document)
-    raise InputError(f"{path}: is JSON, but not episodes, ground truth or trajectory annotations.")
+    raise InputError(f"{path}: is JSON, but not episodes, ground truth, trajectory annotations, questions or answers.")
+
+
+def _document(path: Path) -> Any:
+    if {".jsonl", ".parquet"} & {suffix.lower() for suffix in path.suffixes}:
+        return read_rows(path, "questions or answers")
+    try:
+        return read_document(path)
+    except InputError:
+        with suppress(InputError):  # JSON Lines under another name
+            return read_rows(path, "questions or answers")
+        raise
 
 
 def _lines(report: Report) -> Iterator[str]:

@@ -26,7 +26,7 @@ from geoscaffold.data.sources import open_trajectories
 from geoscaffold.data.trajectories import TARGETS
 from geoscaffold.errors import InputError
 from geoscaffold.files import natural_key, sha256
-from geoscaffold.frames import is_image, open_image, read_frames
+from geoscaffold.frames import DEPTH_MODES, is_image, open_image, read_frames
 from geoscaffold.rig import Action, Rig
 from geoscaffold.workers import Worker, cores, spread
 
@@ -47,6 +47,7 @@ class Request:
     episodes: Path | None = None
     rig: Rig | None = None
     quick: bool = False
+    videos: Path | None = None
 
 
 def episodes(request: Request, document: Any) -> Report:
@@ -175,7 +176,7 @@ def images(request: Request) -> Report:
         try:
             with open_image(file) as image:
                 image.load()
-                sizes["depth" if image.mode.startswith(("I", "F")) else "colour"][f"{image.width}x{image.height}"] += 1
+                sizes["depth" if image.mode.startswith(DEPTH_MODES) else "colour"][f"{image.width}x{image.height}"] += 1
         except InputError as error:
             faults.append(str(error))
     counts = {kind: dict(counter) for kind, counter in sizes.items()}

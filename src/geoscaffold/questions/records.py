@@ -26,6 +26,7 @@ class Question:
     kind: str = OPEN
     options: tuple[str, ...] = ()  # "A. left", ...
     alternatives: tuple[str, ...] = ()  # other right answers to the first turn
+    scene: str | None = None  # the place that it shows, where several videos show one
 
     @property
     def prompt(self) -> str:
@@ -83,7 +84,8 @@ def _reader(row: Mapping[str, Any]) -> Callable[[Mapping[str, Any]], Question]:
 def _official(row: Mapping[str, Any]) -> Question:
     video = f"{text(row, 'dataset')}/{text(row, 'scene_name')}.mp4"
     truth = _optional(row, "ground_truth")
-    return _benchmark(row, text(row, "id"), video, text(row, "question_type"), text(row, "question"), truth)
+    question = _benchmark(row, text(row, "id"), video, text(row, "question_type"), text(row, "question"), truth)
+    return replace(question, scene=_optional(row, "scene"))
 
 
 def _spatial_mllm(row: Mapping[str, Any]) -> Question:
@@ -134,7 +136,8 @@ def _llava(row: Mapping[str, Any]) -> Question:
     turns = tuple((prompt or "", answer) for prompt, answer in zip(said[::2], [*said[1::2], None], strict=False))
     notes = row["metadata"] if isinstance(row.get("metadata"), Mapping) else {}
     kind = _optional(notes, "question_type") or OPEN
-    return Question(_optional(row, "id") or "", media[0], turns, kind, alternatives=_texts(notes, "answers"))
+    id, scene = _optional(row, "id") or "", _optional(notes, "scene")
+    return Question(id, media[0], turns, kind, alternatives=_texts(notes, "answers"), scene=scene)
 
 
 def _checked(question: Question) -> Question:
@@ -143,7 +146,7 @@ def _checked(question: Question) -> Question:
     for _, truth in question.turns:
         if question.kind in vsi.NUMERIC and truth is not None and not 0 < (vsi.number(truth) or 0) < math.inf:
             raise InputError(f"its answer must be a positive number, not {truth!r}.")
-    return replace(question, video=str(PurePosixPath(question.video.replace("\\", "/"))))
+    return replace(question, id=question.id.strip(), video=str(PurePosixPath(question.video.replace("\\", "/"))))
 
 
 def _optional(row: Mapping[str, Any], field: str) -> str | None:

@@ -27,6 +27,8 @@ def text(row: Mapping[str, Any], field: str) -> str:
         raise InputError(f"has no `{field}`.")
     if isinstance(value, bool) or not isinstance(value, str | int | float) or not str(value).strip():
         raise InputError(f"`{field}` must be text or a number, not {repr(value)[:60]}.")
+    if isinstance(value, float) and value.is_integer():  # as a data frame leaves the id 7
+        value = int(value)
     return str(value).encode(errors="replace").decode()  # JSON can spell half a character, which cannot be written
 
 

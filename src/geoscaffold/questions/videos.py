@@ -5,10 +5,8 @@ from pathlib import Path
 import numpy as np
 
 from geoscaffold.errors import InputError
-from geoscaffold.frames import sample_frames
+from geoscaffold.frames import VIDEO_SUFFIXES, sample_frames
 from geoscaffold.questions.records import Question
-
-VIDEO_SUFFIXES = ".mp4", ".mkv", ".mov", ".avi", ".webm"
 
 
 def find_video(videos: Path, question: Question) -> Path:

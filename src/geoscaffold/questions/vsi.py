@@ -39,9 +39,13 @@ def relative_accuracy(guess: float, truth: float) -> float:
     return float((abs(guess - truth) / truth <= TOLERANCES).mean())
 
 
+def task_of(kind: str) -> str:
+    return DIRECTION if kind in DIRECTIONS else kind
+
+
 def tasks(by_kind: Mapping[str, float]) -> dict[str, float]:
     """The means to average: the three levels of direction count equally, and together as one task."""
     grouped: dict[str, list[float]] = {}
     for kind, mean in by_kind.items():
-        grouped.setdefault(DIRECTION if kind in DIRECTIONS else kind, []).append(mean)
+        grouped.setdefault(task_of(kind), []).append(mean)
     return {task: fmean(means) for task, means in grouped.items()}

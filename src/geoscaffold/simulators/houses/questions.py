@@ -42,8 +42,8 @@ def ask(scene: Path, split: str, quota: Quota, videos: Path) -> dict[str, list[R
         tour = draw_tour(eye, random)
         tour.film(eye, videos / "tours" / f"{name}.mp4")
         asked = tour_questions.ask_about_tour(eye.house, tour, random, quota.questions_per_tour)
-        rooms = [room.kind for room in tour.rooms]
-        rows["tours"] += [{"dataset": "tours", "scene_name": name, **row, "rooms": rooms} for row in asked]
+        notes = {"scene": scene.name, "rooms": [room.kind for room in tour.rooms]}
+        rows["tours"] += [{"dataset": "tours", "scene_name": name, **row, **notes} for row in asked]
     if quota.grounding:
         name = f"views/{scene.stem}_{split}"
         rows["grounding"] = grounding.ask_about_views(eye, Random(name), quota.grounding, videos, name)

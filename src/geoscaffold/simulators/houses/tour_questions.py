@@ -32,7 +32,7 @@ TURNS = {"left": (15, 125), "right": (-125, -15), "back": (145, 215)}
 QUADRANTS = {"front-left": (10, 80), "front-right": (-80, -10), "back-left": (100, 170), "back-right": (-170, -100)}
 CLOSER_BY = 0.3  # metres
 OPTIONS = 4
-TRIES = 300
+TRIES = 150
 
 
 def ask_about_tour(house: House, tour: Tour, random: Random, count: int) -> list[dict[str, Any]]:
@@ -105,7 +105,7 @@ class Asker:
 
     def directions(self, words: dict[str, tuple[int, int]]) -> Iterator[Item]:
         items = []
-        for trio in shuffled(permutations(self.seen, 3), self.random)[:TRIES]:
+        for trio in self._some(permutations(self.seen, 3)):
             here, faced, asked = (piece.footprint.centre for piece in trio)
             if word := _word(words, bearing(faced - here, asked - here)):
                 items.append(Item([piece.name for piece in trio], word, list(words)))
@@ -126,13 +126,17 @@ class Asker:
 
     def orders(self) -> Iterator[Item]:
         """Each is clear before the next shows at all. A wrong order changes room as often as the right one."""
-        for group in shuffled(combinations(self.seen, 4), self.random)[:TRIES]:
+        for group in self._some(combinations(self.seen, 4)):
             pieces = sorted(group, key=self.tour.seen.__getitem__)
             if all(self.tour.seen[a][1] < self.tour.seen[b][0] for a, b in pairwise(pieces)):
                 right, *others = (order for order in permutations(pieces) if _moves(order) == _moves(pieces))
                 orders = [right, *self.random.sample(others, OPTIONS - 1)]
                 options = [", ".join(piece.name for piece in order) for order in orders]
                 yield Item([], options[0], options)
+
+    def _some(self, groups: Iterator[Sequence[Furniture]]) -> list[Sequence[Furniture]]:
+        listed = list(groups)
+        return self.random.sample(listed, min(len(listed), TRIES))
 
 
 def _word(words: dict[str, tuple[int, int]], angle: float) -> str | None:

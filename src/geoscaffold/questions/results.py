@@ -1,0 +1,63 @@
+"""The folder that `answer` and `score-qa` leave, and what they print."""
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from geoscaffold.evaluation.results import write_rows
+from geoscaffold.files import write_json
+from geoscaffold.questions import vsi
+from geoscaffold.questions.records import Question
+from geoscaffold.questions.scoring import Row, score_rows, summarise
+
+KIND, SUMMARY_KIND, VERSION = "answers", "answers summary", 1
+ANSWERS, SUMMARY = "answers.jsonl", "summary.json"
+NAMED = 10  # failed videos on screen
+
+
+def write_results(
+    out: Path, questions: Sequence[Question], answers: Mapping[str, Row], provenance: Mapping[str, Any]
+) -> Row:
+    """The summary comes last, so that it marks the folder as finished."""
+    rows = score_rows(questions, answers)
+    summary = {"kind": SUMMARY_KIND, "version": VERSION, **summarise(questions, rows), "provenance": dict(provenance)}
+    (out / SUMMARY).unlink(missing_ok=True)
+    write_rows(out / ANSWERS, rows)
+    write_json(out / SUMMARY, summary)
+    return summary
+
+
+def announce(summary: Row, out: Path) -> None:
+    frames = " to ".join(str(count) for count in sorted({summary["fewest_frames"], summary["frames"]} - {None}))
+    print(f"Questions: {summary['questions']:,}. Videos: {summary['videos']:,}. Frames each: {frames or 'not stated'}.")
+    if summary["scored"]:
+        _print_table(summary)
+    print(f"Unparsed answers: {summary['unparsed']:,}. Unanswered: {summary['unanswered']:,}. Both score 0.")
+    if unknown := summary["questions"] - summary["scored"]:
+        print(f"Questions with no true answer in the file, and so no score: {unknown:,}.")
+    if failed := list(summary["failed_videos"].values()):
+        print(f"Missing or broken videos: {len(failed):,}. {SUMMARY} names them all.")
+        print("\n".join(f"  {_printable(error)}" for error in failed[:NAMED]))
+    print(f"Answers: {out / ANSWERS}")
+
+
+def _print_table(summary: Row) -> None:
+    counts: Counter[str] = Counter()
+    for kind, count in summary["counts"].items():
+        counts[vsi.task_of(kind)] += count
+    blind = summary["most_frequent"]
+    lines = [(task, f"{counts[task]:,}", mean, blind["tasks"][task]) for task, mean in summary["tasks"].items()]
+    lines.append(("Overall (mean of the tasks)", "", summary["overall"], blind["overall"]))
+    lines.append(("Mean per question", "", summary["per_question_mean"], blind["per_question_mean"]))
+    width = max(len(_printable(title)) for title, *_ in lines)
+    print(f"{'':{width}}  Questions  Score, %  Most frequent answer, %")
+    for title, number, score, baseline in lines:
+        print(f"{_printable(title):{width}}  {number:>9}  {100 * score:8.1f}  {100 * baseline:23.1f}")
+    if bounds := summary["per_question_interval"]:
+        print(f"95% interval of the mean per question: {100 * bounds[0]:.1f} to {100 * bounds[1]:.1f}")
+
+
+def _printable(text: str) -> str:
+    """A file's text must not steer the terminal."""
+    return text if text.isprintable() else repr(text)
