@@ -54,7 +54,7 @@ class Rig:
 RIGS = {
     "paper": Rig(),
     "r2r": Rig(width=224, height=224, hfov=90),
-    "rxr": Rig(camera_height=0.88, agent_height=0.88, turn_angle=30, sliding=False),
+    "rxr": Rig(camera_height=0.88, agent_height=0.88, agent_radius=0.18, turn_angle=30, sliding=False),
     "small": Rig(width=64, height=48),
 }
 

@@ -15,10 +15,10 @@ import numpy as np
 
 from geoscaffold.errors import InputError
 from geoscaffold.files import read_json
+from geoscaffold.schedule import MAX_INSTRUCTION
 
 Point = tuple[float, float, float]
 
-MAX_INSTRUCTION_CHARACTERS = 20_000
 SCENE_PREFIX = "data/scene_datasets/"  # Habitat drops it too
 SPLITS = re.compile(
     r"(?<![a-z])(val_unseen|val_seen|val|test_challenge|test_standard|test|train|envdrop|scalevln)(?![a-z])"
@@ -123,8 +123,8 @@ def path_text(record: dict[str, Any], key: str) -> str:
 def instruction_text(value: Any) -> str:
     if not isinstance(value, str) or not value.strip():
         raise ValueError(f"an instruction is text, not {value!r:.40}")
-    if len(value) > MAX_INSTRUCTION_CHARACTERS:
-        raise ValueError(f"its instruction is over the limit of {MAX_INSTRUCTION_CHARACTERS:,} characters")
+    if len(value) > MAX_INSTRUCTION:
+        raise ValueError(f"its instruction is over the limit of {MAX_INSTRUCTION:,} characters")
     value.encode()  # JSON can spell half of a surrogate pair, which nothing after this could store
     return value.strip()
 
