@@ -26,7 +26,7 @@ from geoscaffold.workers import Worker, spread
 if TYPE_CHECKING:
     from geoscaffold.answering import Answerer
 
-MAX_FRAMES, MAX_TOKENS = 1024, 4096
+MAX_TOKENS = 4096
 
 
 def answer(
@@ -51,7 +51,7 @@ def answer(
 
     Args:
         export: An export, as a folder or a hub name.
-        questions: VSI-Bench (official or Spatial-MLLM's), LLaVA conversations or ScanQA, as JSON, JSON Lines or parquet.
+        questions: VSI-Bench (official or Spatial-MLLM's), LLaVA conversations or ScanQA: JSON, JSON Lines or parquet.
         videos: The folder that the questions' video paths start from.
         out: The folder for `answers.jsonl` and `summary.json`.
         video: One video, folder of frames or image, to ask `--question` about.
@@ -64,6 +64,8 @@ def answer(
         overwrite: Replace earlier results in the folder.
     """
     require_positive(frames=frames, max_tokens=max_tokens, workers=workers)
+    from geoscaffold.answering import MAX_FRAMES
+
     if (frames or 0) > MAX_FRAMES or max_tokens > MAX_TOKENS:
         raise InputError(f"The limits are {MAX_FRAMES:,} for --frames and {MAX_TOKENS:,} for --max-tokens.")
     job = Job(export, device, frames, max_tokens, blank_frames)

@@ -16,7 +16,7 @@ def score_qa(
     """Score answers by VSI-Bench's official rule, or by exact match for other kinds. A missing answer scores 0.
 
     Args:
-        questions: VSI-Bench (official or Spatial-MLLM's), LLaVA conversations or ScanQA, as JSON, JSON Lines or parquet.
+        questions: VSI-Bench (official or Spatial-MLLM's), LLaVA conversations or ScanQA: JSON, JSON Lines or parquet.
         answers: JSON Lines of `id` and `answer`.
         out: The folder for `answers.jsonl` and `summary.json`.
         exclude: A text file of ids to leave out, such as the `pruned_ids.txt` of VSI-Bench's debiased subset.

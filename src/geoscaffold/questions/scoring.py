@@ -18,8 +18,8 @@ from geoscaffold.questions.rows import read_rows, text
 
 Row = dict[str, Any]
 RULE = (
-    "VSI-Bench's kinds: the first word, by letter or by mean relative accuracy. Other kinds: exact match, ignoring case "
-    "and final full stops. Overall: the mean of the tasks' means, with the three levels of direction as one task."
+    "VSI-Bench's kinds: the first word, by letter or by mean relative accuracy. Other kinds: exact match, ignoring "
+    "case and final full stops. Overall: the mean of the tasks' means, with the three levels of direction as one task."
 )
 
 

@@ -1,7 +1,6 @@
 """The questions about a generated house, and the files that they go into."""
 
 import json
-import re
 from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
@@ -9,9 +8,8 @@ from random import Random
 from typing import Any
 
 from geoscaffold.files import write_text
-from geoscaffold.questions import vsi
 from geoscaffold.rig import Rig
-from geoscaffold.simulators.houses import grounding, instructions, tour_questions
+from geoscaffold.simulators.houses import grounding, tour_questions
 from geoscaffold.simulators.houses.layout import House
 from geoscaffold.simulators.houses.sight import Eye
 from geoscaffold.simulators.houses.tours import draw_tour
@@ -52,11 +50,3 @@ def ask(scene: Path, split: str, quota: Quota, videos: Path) -> dict[str, list[R
 
 def write_rows(path: Path, rows: Iterable[Row], first_id: int) -> None:
     write_text(path, "".join(json.dumps({"id": id, **row}) + "\n" for id, row in enumerate(rows, first_id)))
-
-
-def vocabulary() -> list[str]:
-    """Every word that a prompt or an answer can hold."""
-    fixed = [answer for answers in grounding.FIXED_ANSWERS.values() for answer in answers]
-    texts = [*grounding.QUESTIONS.values(), *tour_questions.QUESTIONS.values(), vsi.prompt(""), vsi.prompt("", [""])]
-    said = re.sub("{.*?}", " ", " ".join([*texts, *fixed]))
-    return sorted({*instructions.words(said), *instructions.vocabulary()})

@@ -15,6 +15,7 @@ from geoscaffold.simulators.houses.routes import STANDING_HEIGHT, standing
 
 SURVEY_WIDTH = 64  # sight is judged at this width, so a larger picture gets the same questions
 CLEAR_SHARE = 0.015  # of the picture: 46 pixels at 64x48
+CLEAR_WIDTH = 0.65  # of the width that a piece would have if nothing hid it and the picture went on
 SKIN = 0.004  # around a piece's box; its back is 0.01 m from the wall
 
 Pose = tuple[complex, float]  # a point of the floor, and a yaw
@@ -24,7 +25,9 @@ Pose = tuple[complex, float]  # a point of the floor, and a yaw
 class View:
     pose: Pose
     glimpsed: list[Furniture]  # with any pixel at all
-    clear: dict[Furniture, float]  # large enough to tell, each with its middle: -1 at the left edge, 1 at the right
+    clear: dict[
+        Furniture, float
+    ]  # large and whole enough to tell, each with its middle: -1 at the left edge, 1 at the right
     points: np.ndarray  # x + iz of every pixel
 
     def share_of(self, room: Room) -> float:
@@ -62,6 +65,7 @@ class Eye:
             piece: float(pixels @ self._across / pixels.sum())
             for piece, pixels in columns.items()
             if pixels.sum() >= CLEAR_SHARE * depth.size
+            and np.count_nonzero(pixels) >= CLEAR_WIDTH * self._width(piece, pose)
         }
         return View(pose, list(columns), clear, points)
 
@@ -70,6 +74,13 @@ class Eye:
         return room.floor.grown(-margin).distance(point) == 0 and all(
             piece.footprint.distance(point) >= margin for piece in furniture
         )
+
+    def _width(self, piece: Furniture, pose: Pose) -> float:
+        """In columns, and at most the whole picture."""
+        x0, z0, x1, z1 = piece.footprint
+        corners = [(complex(x, z) - pose[0]) * cmath.exp(1j * pose[1]) for x in (x0, x1) for z in (z0, z1)]
+        slopes = [corner.real / max(-corner.imag, 0.01) for corner in corners]
+        return min((max(slopes) - min(slopes)) * self.simulator.rig.focal, self.simulator.rig.width)
 
     def _observe(self, simulator: EmbeddedSimulator, pose: Pose) -> Observation:
         return simulator.reset(Episode("", self.scene.name, "", standing(pose[0]), pose[1]))
