@@ -1,0 +1,5 @@
+# Ours: a new window every 32 turns.
+model:
+  init_args:
+    dialogue:
+      window: 32

@@ -1,0 +1,5 @@
+# Ours: a new window every 8 turns.
+model:
+  init_args:
+    dialogue:
+      window: 8

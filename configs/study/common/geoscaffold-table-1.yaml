@@ -1,0 +1,2 @@
+title: "Training data (GeoScaffold, Table 1)"
+rows: [full, extra-data]

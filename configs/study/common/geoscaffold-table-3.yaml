@@ -1,0 +1,2 @@
+title: "Supervision targets (GeoScaffold, Table 3)"
+rows: [full, no-depth, no-traversability, no-connectivity]

@@ -1,0 +1,54 @@
+# What the studies at house size share: small models from scratch in generated houses, on a CPU.
+extends: variants.yaml
+note: Small models in generated houses, which cannot be compared with a paper's figures.
+gpus: 0
+seeds: [0, 1, 2]
+
+inputs:
+  houses:
+    command: houses
+    routes: long
+    train_houses: 200
+    episodes_per_house: 30
+    unseen_houses: 50
+    tours: 0
+    grounding_questions: 0
+  walks: &walks
+    command: collect
+    episodes: ${houses}/train/train.json.gz
+    scenes: ${houses}/scenes
+    rig: small
+  detours: {<<: *walks, noise: 0.2}
+  tokenizer: &tokenizer
+    command: fit
+    config: [configs/tokenizer.yaml, configs/demo/tokenizer.yaml]
+    replaces: runs/tokenizer
+    data.sources: ["${walks}"]
+  vae:
+    <<: *tokenizer
+    config: [configs/tokenizer.yaml, configs/demo/tokenizer.yaml, configs/ablation/tokenizer-vae.yaml]
+    replaces: runs/tokenizer-vae
+
+train:
+  config: configs/hardware/cpu.yaml
+  data.sources: ["${walks}"]
+  trainer: {max_steps: 2000, max_epochs: -1}
+  checkpoint.every_minutes: 2
+
+variants:
+  full:
+    train: {model.scaffold.head_width: 256}
+  extra-data:
+    train: {data.sources: ["${walks}", "${detours}"]}
+
+columns: [unseen]
+benchmarks:
+  unseen:
+    label: Unseen houses
+    episodes: ${houses}/val_unseen/val_unseen.json.gz
+    scenes: ${houses}/scenes
+  seen:
+    label: Seen houses
+    episodes: ${houses}/val_seen/val_seen.json.gz
+    scenes: ${houses}/scenes
+evaluate: {max_steps: 200, baselines: false, report: false}

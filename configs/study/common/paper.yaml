@@ -1,0 +1,32 @@
+# What the studies at paper size share. Point the paths at your own data here, or in a file that extends a study.
+extends: variants.yaml
+gpus: 8 # the recipes' batch is for 8 devices
+seeds: [0]
+
+inputs:
+  tokenizer: {command: fit, config: configs/tokenizer.yaml, replaces: runs/tokenizer}
+  vae:
+    command: fit
+    config: [configs/tokenizer.yaml, configs/ablation/tokenizer-vae.yaml]
+    replaces: runs/tokenizer-vae
+
+variants:
+  extra-data: {config: configs/data/extra.yaml}
+
+columns: [r2r]
+benchmarks:
+  r2r:
+    label: R2R-CE val-unseen
+    episodes: data/datasets/r2r/val_unseen/val_unseen.json.gz
+    scenes: data/scene_datasets
+  rxr:
+    label: RxR-CE val-unseen
+    episodes: data/datasets/rxr/val_unseen/val_unseen_guide.json.gz
+    scenes: data/scene_datasets
+    languages: [en]
+    metrics: [ne, sr, spl, ndtw]
+  vsi:
+    label: VSI-Bench
+    questions: data/vsi-bench/test.jsonl
+    videos: data/vsi-bench
+evaluate: {simulator: habitat, baselines: false}

@@ -1,0 +1,3 @@
+extends: [common/houses.yaml, common/geoscaffold-table-1.yaml]
+# The extra data is walks with wrong moves, from which the expert recovers.
+columns: [seen, unseen]

@@ -1,0 +1,1 @@
+extends: [common/houses.yaml, common/geoscaffold-table-2.yaml]

@@ -1,0 +1,1 @@
+extends: [common/paper.yaml, common/dialogue.yaml]

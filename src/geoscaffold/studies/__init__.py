@@ -1,0 +1,1 @@
+"""Grids of variants, backbones and seeds: planning them, running them and comparing their results."""

@@ -1,0 +1,236 @@
+"""From a design to the commands that carry it out.
+
+A job's folder is named by a hash of all that decides its result. So cells and studies that need the same data,
+tokenizer or policy share it, and a changed setting can never be taken for finished.
+"""
+
+import hashlib
+import json
+import re
+import shlex
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from pkgutil import resolve_name
+from typing import Any
+
+from cyclopts import App, CycloptsError
+
+from geoscaffold.cli import COMMANDS
+from geoscaffold.errors import InputError, choose
+from geoscaffold.studies.design import Benchmark, Design, Variant
+from geoscaffold.studies.yamlfiles import Tree, flatten, listed, locate, merge, read_yaml
+
+FINISHED = ".finished"
+REFERENCE = re.compile(r"\$\{([^}]*)\}")
+INPUT_FOLDERS = {"houses": "data", "collect": "data", "fit": "models"}
+EXPORT = {"class_path": "geoscaffold.callbacks.export.ExportAtEnd"}
+UNTRAINED = {
+    "trainer.max_steps": 0,
+    "trainer.callbacks": [{"class_path": "geoscaffold.studies.untrained.SaveUntrained"}, EXPORT],
+}
+# These say where or how fast a result is computed, so changing them keeps what is finished.
+EXECUTION = {
+    *("out", "workers", "streams", "device", "habitat_python", "habitat_gpu", "habitat_timeout"),
+    *("data.workers", "model.checkpointing", "checkpoint.every_minutes", "trainer.enable_progress_bar"),
+}
+
+
+@dataclass(frozen=True, eq=False)
+class Job:
+    folder: Path
+    arguments: list[str]  # of `geoscaffold`
+    needs: list["Job"]
+    gpus: int  # where there are any
+    configs: dict[str, Tree] = field(repr=False)  # as they read when the job was named
+
+    @property
+    def marker(self) -> Path:
+        return self.folder / FINISHED
+
+    @property
+    def finished(self) -> bool:
+        return self.marker.exists()
+
+    @property
+    def line(self) -> str:
+        return f"{shlex.join(['geoscaffold', *self.arguments])} && {shlex.join(['touch', str(self.marker)])}"
+
+
+@dataclass(frozen=True)
+class Cell:
+    variant: Variant
+    backbone: str | None
+    seed: int
+    benchmark: Benchmark
+    agent: str  # cells with the same one share their weights
+    job: Job
+
+
+def unfinished(cells: Sequence[Cell]) -> list[Job]:
+    """The jobs still to run, each after those that it needs. What only finished jobs need is not made again."""
+    ordered: dict[Job, None] = {}
+
+    def visit(job: Job) -> None:
+        if job not in ordered and not job.finished:
+            for need in job.needs:
+                visit(need)
+            ordered[job] = None
+
+    for cell in cells:
+        visit(cell.job)
+    return list(ordered)
+
+
+def script(jobs: Sequence[Job]) -> str:
+    """A shell script, in stages whose lines may run at the same time."""
+    stages: dict[Job, int] = {}
+    for job in jobs:
+        stages[job] = 1 + max((stages.get(need, 0) for need in job.needs), default=0)
+    lines = []
+    for number in sorted(set(stages.values())):
+        lines.append(f"# Stage {number}: these may run at once{', after the stage before' * (number > 1)}.")
+        lines += [f"{job.line}  # GPUs: {job.gpus}" for job in jobs if stages[job] == number]
+    return "\n".join(lines or ["# Nothing is left to run."])
+
+
+class Planner:
+    def __init__(self, design: Design) -> None:
+        self.design, self.root = design, design.out.absolute()
+        self.one_gpu = int(design.gpus != 0)
+        self._jobs: dict[str, Job] = {}
+        self._configs: dict[str, Tree] = {}
+        self._open: list[str] = []  # the inputs being planned
+
+    def cells(self) -> list[Cell]:
+        """Seed by seed, so that a study cut short has whole comparisons."""
+        cells = [cell for variant in self.design.variants for cell in self._cells(variant)]
+        return sorted(cells, key=lambda cell: cell.variant.seeds.index(cell.seed))
+
+    def _cells(self, variant: Variant) -> Iterator[Cell]:
+        for backbone in [None] if variant.agent else self.design.backbones:
+            for seed in variant.seeds[:1] if variant.agent else variant.seeds:
+                if variant.agent:
+                    needs: list[Job] = []
+                    agent, slug = self._filled(variant.agent, needs), variant.name
+                else:
+                    needs = [self._policy(variant, backbone, seed)]
+                    agent, slug = str(needs[0].folder / "export"), needs[0].folder.name.rpartition("-")[0]
+                for benchmark in self.design.benchmarks:
+                    command = benchmark.task.command
+                    options = merge(benchmark.options, variant.options[command])
+                    job = self._job(f"scores/{slug}_{benchmark.name}", [command, agent], options, needs, self.one_gpu)
+                    yield Cell(variant, backbone, seed, benchmark, agent, job)
+
+    def _policy(self, variant: Variant, backbone: str | None, seed: int) -> Job:
+        recipe, *overlays = variant.configs
+        chosen = [] if backbone is None else [_backbone_config(backbone)]
+        configs = [recipe, *chosen, *self.design.configs, *overlays]
+        options = flatten(variant.options["train"])
+        if "seed_everything" in options:
+            raise InputError("train.seed_everything is set by the study. Use `seeds`.")
+        gpus = self.one_gpu if variant.untrained or self.design.gpus is None else self.design.gpus
+        options = {"trainer.devices": max(1, gpus), **options, "seed_everything": seed}
+        if variant.untrained:
+            options |= UNTRAINED
+        elif EXPORT["class_path"] not in json.dumps(self._merged(configs, options).get("trainer.callbacks")):
+            options["trainer.callbacks+"] = [*listed(options.get("trainer.callbacks+")), EXPORT]
+        words = [Path(config).stem for config in (recipe, *overlays, *chosen)] + ["untrained"] * variant.untrained
+        return self._job(f"models/{'_'.join(words)[:100]}_seed{seed}", ["fit"], options, [], gpus, configs)
+
+    def _input(self, name: str) -> Job:
+        options = dict(choose("input", name, self.design.inputs))
+        if name in self._open:
+            raise InputError(f"inputs.{name} is made from itself.")
+        command = str(options.pop("command", None))
+        folder = choose(f"command of inputs.{name}", command, INPUT_FOLDERS)
+        options.pop("replaces", None)
+        configs = [*map(str, listed(options.pop("config", None)))] if command == "fit" else []
+        options = {"trainer.devices": 1, **flatten(options)} if command == "fit" else options
+        self._open.append(name)
+        job = self._job(f"{folder}/{name}", [command], options, [], self.one_gpu * (command != "houses"), configs)
+        self._open.pop()
+        return job
+
+    def _job(
+        self, slug: str, command: list[str], options: Tree, needs: list[Job], gpus: int, configs: Sequence[str] = ()
+    ) -> Job:
+        if owned := sorted(options.keys() & {"out", "overwrite", "shard", "ckpt_path"}):
+            raise InputError(f"`{owned[0]}` cannot be given to `{command[0]}` in a study, which manages the folders.")
+        fit, needs = command[0] == "fit", list(needs)
+        if fit:
+            options = options | self._replacements(self._merged(configs, options))
+        else:
+            options = {key.replace("-", "_"): value for key, value in options.items() if value is not None}
+        options = self._filled(options, needs)
+        layers = [*(flatten(self._config(config)) for config in configs), options]
+        deciding = [{key: layer[key] for key in layer.keys() - EXECUTION} for layer in layers]
+        # Without the root, so that a study's folder can be moved.
+        identity = json.dumps([command, deciding], sort_keys=True).replace(json.dumps(f"{self.root}/")[1:-1], "")
+        digest = hashlib.sha256(identity.encode()).hexdigest()[:10]
+        folder = self.root / f"{slug}-{digest}"
+        if folder.name not in self._jobs:
+            named = [part for config in configs for part in ("--config", config)]
+            arguments = [*command, *named, *_flags(options | {"out": str(folder)}, fit)]
+            if not fit:
+                _check(arguments)
+            read = {config: self._config(config) for config in configs}
+            self._jobs[folder.name] = Job(folder, arguments, [*dict.fromkeys(needs)], gpus, read)
+        return self._jobs[folder.name]
+
+    def _config(self, path: str) -> Tree:
+        if path not in self._configs:
+            self._configs[path] = read_yaml(locate(path))
+        return self._configs[path]
+
+    def _merged(self, configs: Sequence[str], options: Tree) -> Tree:
+        settings = flatten(merge(*map(self._config, configs)))
+        kept = {key: value for key, value in settings.items() if not any(key.startswith(f"{o}.") for o in options)}
+        return kept | options
+
+    def _replacements(self, settings: Tree) -> Tree:
+        """Where the configs name a path that an input `replaces`, that input."""
+        paths = {str(tree["replaces"]): name for name, tree in self.design.inputs.items() if tree.get("replaces")}
+        named = {key: value for key, value in settings.items() if key != "out" and isinstance(value, str)}
+        return {key: f"${{{paths[value]}}}" for key, value in named.items() if value in paths}
+
+    def _filled(self, value: Any, needs: list[Job]) -> Any:
+        """With each `${name}` made that input's folder, and its job added to `needs`."""
+
+        def folder(found: re.Match[str]) -> str:
+            needs.append(self._input(found[1]))
+            return str(needs[-1].folder)
+
+        if isinstance(value, dict):
+            return {key: self._filled(inner, needs) for key, inner in value.items()}
+        if isinstance(value, list):
+            return [self._filled(inner, needs) for inner in value]
+        return REFERENCE.sub(folder, value) if isinstance(value, str) else value
+
+
+def _backbone_config(backbone: str) -> str:
+    if backbone.lower().endswith((".yaml", ".yml")):
+        return backbone
+    shipped = locate("configs/__init__.py").parent / "backbone"
+    names = [path.stem for folder in (shipped, Path("configs/backbone")) for path in folder.glob("*.yaml")]
+    return choose("backbone", backbone, {name: f"configs/backbone/{name}.yaml" for name in names})
+
+
+def _flags(options: Tree, fit: bool) -> Iterator[str]:
+    for key, value in options.items():
+        name = key if fit else key.replace("_", "-")
+        if isinstance(value, bool) and not fit:
+            yield f"--{name}" if value else f"--no-{name}"
+            continue
+        for item in [value] if fit else listed(value):
+            yield f"--{name}={item if isinstance(item, str) else json.dumps(item, ensure_ascii=False)}"
+
+
+def _check(arguments: list[str]) -> None:
+    """A mistyped option of an evaluation shows now, not after the training."""
+    name, *rest = arguments
+    app = App(default_command=resolve_name(f"geoscaffold.{COMMANDS[name][0]}"), version_flags=(), help_flags=())
+    try:
+        app.parse_args(rest, exit_on_error=False, print_error=False)
+    except CycloptsError as error:
+        raise InputError(f"the options for `{name}` are wrong. {error}") from None
