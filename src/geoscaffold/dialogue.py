@@ -5,7 +5,12 @@ A window reads, in the backbone's chat markers:
     user: prompt, [opening segments], history frames, frame, [turn segments]     assistant: action
     user: frame, [turn segments]                                                 assistant: action  ...
 
-Training joins the pieces of a window, and streaming feeds the same pieces one at a time.
+and questions about a video read:
+
+    user: [opening segments], frames, question     assistant: answer
+    user: question                                 assistant: answer  ...
+
+Training joins the pieces of a window or exchange, and streaming feeds the same pieces one at a time.
 """
 
 import json
@@ -20,9 +25,9 @@ from tokenizers import Tokenizer
 
 from geoscaffold.backbones.base import Backbone, Size
 from geoscaffold.errors import InputError
-from geoscaffold.schedule import DialogueSettings, check_instruction
+from geoscaffold.schedule import DialogueSettings, check_instruction, check_question
 
-TEXT, ANSWER, FRAME, HISTORY = "text", "answer", "frame", "history"
+TEXT, ANSWER, FRAME, HISTORY, VIDEO = "text", "answer", "frame", "history", "video"
 
 
 @dataclass(frozen=True)
@@ -79,7 +84,7 @@ class Dialogue:
     ) -> None:
         """`opening` and `turn` are what the methods add to the start of each window and the end of each user turn."""
         self.settings, self.chat, self._grid_positions = settings, backbone.chat, backbone.positions
-        self.spans = [TEXT, ANSWER, FRAME, HISTORY, *(segment.name for segment in (*opening, *turn))]
+        self.spans = [TEXT, ANSWER, FRAME, HISTORY, VIDEO, *(segment.name for segment in (*opening, *turn))]
         self._controls: dict[str, int] = backbone.tokenizer.get_added_vocab()
         self._control = re.compile(f"({'|'.join(map(re.escape, sorted(self._controls, key=len, reverse=True)))})")
         # A copy of the tokenizer that knows no control token cannot be made to emit one.
@@ -89,10 +94,12 @@ class Dialogue:
 
         self.action_ids = [self._single_token(self.chat.gap + word) for word in settings.action_words]
         rows, columns = backbone.grid
-        self.history_grid = (-(-rows // settings.history_pooling), -(-columns // settings.history_pooling))
-        self._history = self._frame(HISTORY, self.history_grid)
+        pooling = {FRAME: 1, HISTORY: settings.history_pooling, VIDEO: settings.question_pooling}
+        self.grids = {name: (-(-rows // factor), -(-columns // factor)) for name, factor in pooling.items()}
+        self.end = self._controls[self.chat.end]
+        self._history = self._frame(HISTORY)
         self._opening = list(opening)
-        self._view: list[Part] = [*self._frame(FRAME, backbone.grid), *turn, self.chat.assistant]
+        self._view: list[Part] = [*self._frame(FRAME), *turn, self.chat.assistant]
         replies = [Segment(TEXT, (token,)) for token in self.action_ids]
         self._next_turn = [self._ask([reply, self.chat.end + self.chat.user, *self._view]) for reply in replies]
         self._same_turn = [self._ask([reply]) for reply in replies]
@@ -114,12 +121,40 @@ class Dialogue:
         later = (self.later_step(step, previous) for step, previous in enumerate(actions[:-1], start=1))
         return join([self.first_step(instruction, history), *later])
 
-    def _frame(self, name: str, grid: Size) -> list[Part]:
+    def video(self, frames: int) -> Script:
+        """What all questions about a video share. It comes first, so that it is read only once."""
+        return self._script([self.chat.begin, *self._opening, *self._frame(VIDEO) * frames])
+
+    def question(self, prompt: str, first: bool = True) -> Script:
+        """From the video, or else from the previous answer, to where the answer starts."""
+        lead: list[Part] = [] if first else [self.chat.user, Words(self.chat.gap)]
+        return self._ask([*lead, Words(check_question(prompt)), self.chat.assistant])
+
+    def said(self, *tokens: int) -> Script:
+        """Tokens of an answer. The state of each predicts the next."""
+        return self._script_of(Segment(ANSWER, tokens))
+
+    def exchange(self, frames: int, turns: Sequence[tuple[str, str]]) -> Script:
+        """Prompts and their answers. Each token in the answer span is labelled with the token that follows it."""
+        scripts = [self.video(frames)]
+        for number, (prompt, answer) in enumerate(turns):
+            reply = self.said(*self._encode(self.chat.gap + check_question(answer)), self.end)
+            reply.spans[-1] = self.spans.index(TEXT)
+            scripts += [self.question(prompt, first=not number), reply]
+        return join(scripts)
+
+    def _frame(self, name: str) -> list[Part]:
+        grid = self.grids[name]
         ids = (self._controls[self.chat.frame_token],) * (grid[0] * grid[1])
         return [self.chat.frame_open, Segment(name, ids, grid), self.chat.frame_close]
 
     def _ask(self, parts: Sequence[Part]) -> Script:
         """The script of `parts`, whose last token is where the model answers."""
+        script = self._script(parts)
+        script.spans[-1] = self.spans.index(ANSWER)
+        return script
+
+    def _script(self, parts: Sequence[Part]) -> Script:
         scripts: list[Script] = []
         ids: list[int] = []
         text = ""  # neighbouring text is tokenised together, as it would be in one string
@@ -138,9 +173,7 @@ class Dialogue:
                     ids = []
                 if piece is not None:
                     scripts.append(self._segment(piece))
-        script = join(scripts)
-        script.spans[-1] = self.spans.index(ANSWER)
-        return script
+        return join(scripts)
 
     def _pieces(self, part: Part | None) -> Sequence[Segment | str | int | None]:
         if isinstance(part, Words):

@@ -9,12 +9,15 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from geoscaffold.acceleration import compile_blocks
+from geoscaffold.acceleration import compile_blocks, warm_up
 from geoscaffold.bundle import load_policy
+from geoscaffold.dialogue import FRAME, HISTORY
 from geoscaffold.errors import InputError
 from geoscaffold.frames import fit_frame
+from geoscaffold.methods.base import Past
 from geoscaffold.policy import Outputs, Policy
 from geoscaffold.rig import Action
+from geoscaffold.scans import Scan, Sensors, scan
 from geoscaffold.schedule import check_instruction
 from geoscaffold.streaming import Streams
 
@@ -36,6 +39,8 @@ class _Walk:
     instruction: str
     actions: bytearray = field(default_factory=bytearray)
     memory: dict[int, Tensor] = field(default_factory=dict)  # turn to its features, kept from when it was seen
+    scans: dict[int, Scan] = field(default_factory=dict)  # of the turns in `memory`, if the policy senses
+    shown: list[Scan] = field(default_factory=list)  # of the frames in this window
 
 
 class Navigator:
@@ -52,8 +57,12 @@ class Navigator:
             compile_blocks(policy)
         self.policy, self.streams = policy, streams
         self.rig, self.device = policy.settings.rig, policy.device
+        self.senses = policy.points is not None  # whether each frame must come with depth and pose
         self._walks: dict[int, _Walk] = {}
         self._decoder = Streams(policy, streams, graphs=compile and self.device.type == "cuda")
+        if compile:
+            warm_up(self)
+            self._walks.clear()
 
     @classmethod
     def load(
@@ -73,23 +82,29 @@ class Navigator:
             raise IndexError(f"This navigator has streams 0 to {self.streams - 1}, not {stream}.")
         self._walks[stream] = _Walk(check_instruction(instruction))
 
-    def act(self, rgb: np.ndarray, stream: int = 0) -> Action:
+    def act(self, rgb: np.ndarray, stream: int = 0, sensors: Sensors | None = None) -> Action:
         """The action for a `(height, width, 3)` uint8 frame. The next call assumes that it was taken."""
-        return self.decide({stream: rgb})[stream].action
+        return self.decide({stream: rgb}, {stream: sensors} if sensors else None)[stream].action
 
     def override(self, action: int, stream: int = 0) -> None:
         """Say that `action` was taken instead of the last one returned."""
         self._walks[stream].actions[-1] = Action(action)
 
     @torch.inference_mode()
-    def decide(self, frames: Mapping[int, np.ndarray]) -> dict[int, Decision]:
-        """One step of each stream in `frames`. Bad input leaves every stream as it was."""
+    def decide(
+        self, frames: Mapping[int, np.ndarray], sensors: Mapping[int, Sensors] | None = None
+    ) -> dict[int, Decision]:
+        """One step of each stream in `frames`. Bad input leaves every stream as it was.
+
+        `sensors` is read only by a policy that `senses`.
+        """
         if idle := frames.keys() - self._walks.keys():
             raise RuntimeError(f"Call reset(instruction) before the first frame of stream {min(idle)}.")
         settings = self.policy.settings.dialogue
         fitted = {stream: fit_frame(rgb, self.rig) for stream, rgb in frames.items()}
         steps = {stream: len(self._walks[stream].actions) for stream in frames}
         looking = [stream for stream, step in steps.items() if step % settings.actions_per_turn == 0]
+        scans = self._scan({stream: fitted[stream] for stream in looking}, sensors or {})
         features: dict[int, Tensor] = {}
         if looking:
             encoded = self._decoder.encode(torch.from_numpy(np.stack([fitted[stream] for stream in looking])))
@@ -101,7 +116,7 @@ class Navigator:
             passes[step % settings.window_steps == 0, step == 0, stream in features].append(stream)
         decisions = {}
         for (opens, _, _), streams in passes.items():
-            outputs = self._advance(streams, features, opens)
+            outputs = self._advance(streams, features, scans, opens)
             logits = self.policy.action_logits(outputs).cpu().numpy()
             if not np.isfinite(logits).all():
                 raise FloatingPointError("The policy's output is not finite; its weights are damaged.")
@@ -112,29 +127,49 @@ class Navigator:
         for stream, decision in decisions.items():
             self._walks[stream].actions.append(decision.action)
             if stream in features:
-                self._remember(self._walks[stream], steps[stream] // settings.actions_per_turn, features[stream])
+                turn = steps[stream] // settings.actions_per_turn
+                self._remember(self._walks[stream], turn, features[stream], scans.get(stream))
         return decisions
 
-    def _advance(self, streams: list[int], features: Mapping[int, Tensor], opens: bool) -> Outputs:
+    def _scan(self, frames: Mapping[int, np.ndarray], sensors: Mapping[int, Sensors]) -> dict[int, Scan]:
+        if not (points := self.policy.points):
+            return {}
+        if frames.keys() - sensors.keys():
+            raise InputError(
+                "This policy reads a point cloud, so each frame must come with depth and pose: "
+                "call act(rgb, sensors=Sensors(depth, pose)). A policy trained without append_episodic needs RGB alone."
+            )
+        return {stream: scan(rgb, sensors[stream], self.rig, points.side) for stream, rgb in frames.items()}
+
+    def _advance(
+        self, streams: list[int], features: Mapping[int, Tensor], scans: Mapping[int, Scan], opens: bool
+    ) -> Outputs:
         dialogue, settings = self.policy.dialogue, self.policy.settings.dialogue
-        scripts, history = [], []
-        for walk in (self._walks[stream] for stream in streams):
+        scripts, history, shown, pasts = [], [], [], []
+        for stream in streams:
+            walk = self._walks[stream]
             step = len(walk.actions)
             if opens:
                 turns = settings.history_turns(step // settings.actions_per_turn)
                 history += [walk.memory[turn] for turn in turns]
+                walk.shown = [walk.scans[turn] for turn in turns if self.senses]
                 scripts.append(dialogue.first_step(walk.instruction, len(turns)))
             else:
                 scripts.append(dialogue.later_step(step, walk.actions[-1]))
-        shown = [features[stream] for stream in streams if stream in features]
-        pasts = [self._walks[stream].actions for stream in streams if stream in features]
-        return self._decoder.extend(streams, scripts, history, shown, pasts, opens)
+            if stream in features:
+                shown.append(features[stream])
+                pasts.append(Past(walk.actions, [*walk.shown, scans[stream]] if self.senses else ()))
+        visual = {name: torch.stack(seen) for name, seen in ((HISTORY, history), (FRAME, shown)) if seen}
+        return self._decoder.extend(streams, scripts, visual, pasts, opens)
 
-    def _remember(self, walk: _Walk, turn: int, features: Tensor) -> None:
+    def _remember(self, walk: _Walk, turn: int, features: Tensor, scanned: Scan | None) -> None:
         kept = self.policy.settings.dialogue.remembered(turn + 1)
         walk.memory = {earlier: stored for earlier, stored in walk.memory.items() if earlier in kept}
         if turn in kept:
             walk.memory[turn] = self.policy.pool(features[None])[0].clone()  # a view would keep its whole batch alive
+        if scanned:
+            walk.shown.append(scanned)
+            walk.scans = {seen: stored for seen, stored in (walk.scans | {turn: scanned}).items() if seen in kept}
 
     def _geometry(self, outputs: Outputs, turns: int) -> list[dict[str, np.ndarray]]:
         return [{} for _ in range(turns)]

@@ -1,7 +1,7 @@
 """A backbone, its dialogue and the deployed halves of its methods: all that an export holds."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass, fields
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import asdict, dataclass, field, fields
 from pkgutil import resolve_name
 from typing import Any
 
@@ -11,13 +11,17 @@ from torch.nn import functional as F
 
 from geoscaffold import attention
 from geoscaffold.backbones.base import Backbone, Size
-from geoscaffold.dialogue import ANSWER, FRAME, HISTORY, Dialogue
+from geoscaffold.dialogue import ANSWER, FRAME, HISTORY, VIDEO, Dialogue
 from geoscaffold.errors import InputError, choose
 from geoscaffold.layout import Layout, lay_out
-from geoscaffold.methods.base import METHODS, Method
+from geoscaffold.methods.base import METHODS, Method, Past
 from geoscaffold.rig import Rig
+from geoscaffold.scans import PointSettings
 from geoscaffold.schedule import DialogueSettings
 from geoscaffold.window import Batch
+
+# Given frames' digests, the frames, and what computes their frozen features, returns those features.
+Recall = Callable[[Sequence[str], Tensor, Callable[[Tensor], dict[str, Tensor]]], dict[str, Tensor]]
 
 
 @dataclass(frozen=True)
@@ -57,6 +61,8 @@ class Outputs:
 
     states: Tensor  # (rows, tokens, width)
     layout: Layout
+    notes: Mapping[str, Tensor] = field(default_factory=dict)  # what the methods returned on the way in
+    answers: Sequence[int] = ()  # how many tokens each sample has in the answer span
 
     def __getitem__(self, span: str) -> Tensor:
         return self.states.flatten(0, 1).index_select(0, self.layout.spans[span])
@@ -74,6 +80,9 @@ class Policy(nn.Module):
             {name: method_class(name)(settings.methods[name], backbone) for name in chosen}
         )
         self.dialogue = self.new_dialogue()
+        self.uses_tower = not any(method.replaces_tower for method in self.methods.values())
+        self.points: PointSettings | None = next((m.points for m in self.methods.values() if m.points), None)
+        self.recall: Recall | None = None
 
     def new_dialogue(self) -> Dialogue:
         opening = [segment for method in self.methods.values() for segment in method.opening]
@@ -85,43 +94,70 @@ class Policy(nn.Module):
         return self.backbone.pixel_mean.device
 
     def forward(self, batch: Batch, flex: bool = False) -> Outputs:
-        """Whole windows in one pass: padded, or with `flex` packed into one row for a block-sparse kernel."""
-        windows = batch.windows
-        scripts = [self.dialogue.window(w.instruction, len(w.history_steps), w.actions[w.start :]) for w in windows]
-        layout = lay_out(scripts, self.dialogue.spans, self.device, packed=flex)
-        features, count = self.encode(batch.frames), batch.history_count
-        pasts = [window.actions[:step] for window in windows for step in window.turn_steps]
-        visual = {FRAME: features[count:]} | ({HISTORY: self.pool(features[:count])} if count else {})
-        embeds = self.embed(layout, visual, len(windows), pasts)
+        """Whole samples in one pass: padded, or with `flex` packed into one row for a block-sparse kernel."""
+        dialogue, windows = self.dialogue, batch.windows
+        scripts = [dialogue.window(w.instruction, len(w.history_steps), w.actions[w.start :]) for w in windows]
+        scripts += [dialogue.exchange(len(exchange.steps), exchange.turns) for exchange in batch.exchanges]
+        layout = lay_out(scripts, dialogue.spans, self.device, packed=flex)
+        seen = self._see_batch(batch)
+        parts = seen[FRAME].tensor_split([batch.history_count, len(batch.frames)])
+        named = zip((HISTORY, FRAME, VIDEO), parts, strict=True)
+        pasts = [Past(w.actions[:step], w.scanned(n)) for w in windows for n, step in enumerate(w.turn_steps, start=1)]
+        added = self.embeddings(len(scripts), pasts)
+        embeds = self.embed(layout, {name: self.pool(part, name) for name, part in named if len(part)}, added)
         if flex:
             mask: Any = attention.block_mask(layout.first, layout.last, layout.private)
         else:
             mask = attention.dense_mask(
                 self.backbone.decoder, layout.first, layout.last, layout.private, layout.private
             )
-        return Outputs(self.backbone.decode(embeds, layout.positions, attention_mask=mask), layout)
+        answers = [int((script.spans == dialogue.spans.index(ANSWER)).sum()) for script in scripts]
+        states = self.backbone.decode(embeds, layout.positions, attention_mask=mask)
+        return Outputs(states, layout, added | seen, answers)
 
     def encode(self, frames: Tensor) -> Tensor:
         """`(frames, height, width, 3)` uint8 to `(frames, tokens, levels, width)`."""
-        return self.backbone.encode(self.backbone.preprocess(frames))
+        return self.see(frames, self.frozen(frames))[FRAME]
 
-    def pool(self, features: Tensor) -> Tensor:
-        """Frame features as the history shows them."""
-        if self.dialogue.history_grid == self.backbone.grid:
+    def frozen(self, frames: Tensor) -> dict[str, Tensor]:
+        return {name: values for method in self.methods.values() for name, values in method.frozen(frames).items()}
+
+    def see(self, frames: Tensor, frozen: Mapping[str, Tensor]) -> dict[str, Tensor]:
+        found = dict(frozen)
+        if self.uses_tower:
+            found[FRAME] = self.backbone.encode(self.backbone.preprocess(frames))
+        for method in self.methods.values():
+            found |= method.see(frames, found)
+        return found
+
+    def _see_batch(self, batch: Batch) -> dict[str, Tensor]:
+        """Frozen encoders see frames without augmentation, or no feature of theirs would ever be used twice."""
+        frames = plain = batch.frames if batch.videos is None else torch.cat([batch.frames, batch.videos])
+        if batch.plain is not None:
+            plain = batch.plain if batch.videos is None else torch.cat([batch.plain, batch.videos])
+        if self.recall and batch.digests:
+            return self.see(frames, self.recall(batch.digests, plain, self.frozen))
+        return self.see(frames, self.frozen(plain))
+
+    def pool(self, features: Tensor, span: str = HISTORY) -> Tensor:
+        """Frame features as that span shows them."""
+        if self.dialogue.grids[span] == self.backbone.grid:
             return features
         maps = features.flatten(2).transpose(1, 2).unflatten(2, self.backbone.grid)
-        pooled = F.adaptive_avg_pool2d(maps, self.dialogue.history_grid)
+        pooled = F.adaptive_avg_pool2d(maps, self.dialogue.grids[span])
         return pooled.flatten(2).transpose(1, 2).unflatten(2, features.shape[2:])
 
-    def embed(
-        self, layout: Layout, visual: Mapping[str, Tensor], openings: int, pasts: Sequence[Sequence[int]]
-    ) -> Tensor:
+    def embeddings(self, openings: int, pasts: Sequence[Past]) -> dict[str, Tensor]:
+        methods = self.methods.values()
+        return {name: values for method in methods for name, values in method.embeddings(openings, pasts).items()}
+
+    def embed(self, layout: Layout, visual: Mapping[str, Tensor], added: Mapping[str, Tensor]) -> Tensor:
         """The decoder's input, `(rows, tokens, levels, width)`: token embeddings with the spans filled in."""
         words = self.backbone.model.get_input_embeddings()(layout.ids.flatten())
-        for method in self.methods.values():
-            for name, values in method.embeddings(openings, pasts).items():
+        for name, values in added.items():
+            if name in layout.spans:
                 words = words.index_copy(0, layout.spans[name], values.to(words.dtype))
-        levels = visual[FRAME].shape[2] if visual else 1
+        levels = max((features.shape[2] for features in visual.values()), default=1)
         embeds = F.pad(words[:, None], (0, 0, 0, levels - 1))
         for name, features in visual.items():
             embeds = embeds.index_copy(0, layout.spans[name], features.flatten(0, 1).to(words.dtype))
@@ -136,4 +172,4 @@ class Policy(nn.Module):
         head, ids = self.backbone.model.get_output_embeddings(), self.dialogue.action_ids
         if type(head) is not nn.Linear or head.bias is not None:
             return self.vocabulary_logits(outputs)[:, ids]
-        return outputs[ANSWER].float() @ head.weight[ids].float().T
+        return (outputs[ANSWER].float()[:, None] * head.weight[ids].float()).sum(2)  # autocast would round a product

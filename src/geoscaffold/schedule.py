@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from geoscaffold.errors import InputError
 
 MAX_INSTRUCTION = 8000  # characters
+MAX_QUESTION = 20_000  # characters of a prompt or an answer
 
 
 @dataclass
@@ -21,6 +22,8 @@ class DialogueSettings:
         history_label: Text before the history frames.
         frame_label: Text before a window's first frame.
         action_words: One token each, for stop, forward, left and right.
+        question_frames: Frames, evenly spaced, that stand for the video of a question.
+        question_pooling: Factor by which each side of such a frame's token grid shrinks.
     """
 
     window: int = 8
@@ -35,10 +38,13 @@ class DialogueSettings:
     history_label: str = "\nEarlier views:"
     frame_label: str = "\nNow:"
     action_words: tuple[str, str, str, str] = ("stop", "forward", "left", "right")
+    question_frames: int = 32
+    question_pooling: int = 1
 
     def __post_init__(self) -> None:
-        least = {"window": 1, "history": 0, "history_pooling": 1, "actions_per_turn": 1}
-        for name, bound in (least | {"history_buffer": max(1, 2 * self.history)}).items():
+        positive = ("window", "history_pooling", "actions_per_turn", "question_frames", "question_pooling")
+        least = dict.fromkeys(positive, 1) | {"history": 0, "history_buffer": max(1, 2 * self.history)}
+        for name, bound in least.items():
             if getattr(self, name) < bound:
                 raise InputError(f"dialogue.{name} must be at least {bound}, not {getattr(self, name)}.")
         if self.prompt.count("{instruction}") != 1:
@@ -62,6 +68,13 @@ class DialogueSettings:
         kept = self.remembered(turn)
         count = min(self.history, len(kept))
         return [kept[index * len(kept) // count] for index in range(count)]
+
+
+def check_question(text: str) -> str:
+    """A prompt or an answer. Its line ends stay, since they set a question's options apart."""
+    if len(text) > MAX_QUESTION:
+        raise InputError(f"A question or answer has {len(text):,} characters; the limit is {MAX_QUESTION:,}.")
+    return text.encode(errors="replace").decode().strip()
 
 
 def check_instruction(instruction: str) -> str:

@@ -1,5 +1,7 @@
-"""Stage II's data: every window of every trajectory, once for each of its instructions."""
+"""Stage II's data: every window of every trajectory, once for each of its instructions, and questions."""
 
+import hashlib
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -10,13 +12,17 @@ import torch
 
 from geoscaffold.data.augment import DRAWS, augment_colour
 from geoscaffold.data.loading import Draw, SampleData, Source, refuse_evaluation_data, shrink
+from geoscaffold.data.questions import QuestionFile, QuestionSource, Summaries
 from geoscaffold.data.sources import open_trajectories
 from geoscaffold.data.trajectories import Trajectories
 from geoscaffold.errors import InputError
 from geoscaffold.frames import fit_frame
 from geoscaffold.rig import Rig, named_rig
+from geoscaffold.scans import PointSettings, Scan, Sensors, scan
 from geoscaffold.schedule import DialogueSettings
-from geoscaffold.window import IGNORED, Batch, Window
+from geoscaffold.window import IGNORED, Batch, Window, walk_key
+
+SENSED = {"depth", "pose"}  # what a point cloud is fused from
 
 
 def open_source(source: Source, targets: Sequence[str]) -> Trajectories:
@@ -34,21 +40,49 @@ def open_source(source: Source, targets: Sequence[str]) -> Trajectories:
 
 
 class Windows:
+    """Maps draws to a batch. Its sources are numbered in order: the trajectories, then those that are `asked`."""
+
     def __init__(
-        self, sources: Sequence[Trajectories], dialogue: DialogueSettings, rig: Rig, target_sizes: Mapping[str, int]
+        self,
+        sources: Sequence[Trajectories],
+        dialogue: DialogueSettings,
+        rig: Rig,
+        target_sizes: Mapping[str, int],
+        asked: Sequence[QuestionFile | Summaries] = (),
+        points: PointSettings | None = None,
+        digests: bool = False,
     ) -> None:
         self.sources, self.dialogue, self.rig, self.target_sizes = sources, dialogue, rig, target_sizes
+        self.asked, self.points, self.digests = asked, points, digests
         self._ends = [np.cumsum(-(-s.lengths // dialogue.window_steps) * s.instruction_counts) for s in sources]
-        self.sizes = [int(ends[-1]) for ends in self._ends]
+        self.sizes = [int(ends[-1]) for ends in self._ends] + [len(source) for source in asked]
 
     def __getitem__(self, draws: Sequence[Draw]) -> Batch:
+        batch = self._walked([draw for draw in draws if draw.source < len(self.sources)])
+        exchanges, videos = [], []
+        for draw in draws:
+            if draw.source >= len(self.sources):
+                source = self.asked[draw.source - len(self.sources)]
+                exchange, frames = source.sample(draw.sample, self.rig, self.dialogue.question_frames, self.points)
+                exchanges.append(replace(exchange, counted=draw.counted))
+                videos += list(frames)
+        if exchanges:
+            batch.exchanges, batch.videos = exchanges, torch.from_numpy(np.stack(videos))
+        if self.digests:
+            batch.digests = [hashlib.sha1(rgb.tobytes()).hexdigest() for rgb in (*batch.frames.numpy(), *videos)]
+        return batch
+
+    def _walked(self, draws: Sequence[Draw]) -> Batch:
         windows, history, turns, history_colour, turn_colour = [], [], [], [], []
         maps: dict[str, list[np.ndarray | None]] = {name: [] for name in self.target_sizes}
         for draw in draws:
             source = self.sources[draw.source]
             index, window = self._window(draw)
-            windows.append(window)
-            frames, count = source.rgb(index, [*window.history_steps, *window.turn_steps]), len(window.history_steps)
+            frames, count = (
+                [fit_frame(rgb, self.rig) for rgb in source.rgb(index, window.steps)],
+                len(window.history_steps),
+            )
+            windows.append(replace(window, scans=self._scans(source, index, window.steps, frames)))
             history += frames[:count]
             turns += frames[count:]
             for name, found in maps.items():
@@ -58,16 +92,24 @@ class Windows:
                 history_colour.append(colour[:count])
                 turn_colour.append(colour[count:])
 
-        batch = Batch(windows, torch.from_numpy(np.stack([fit_frame(rgb, self.rig) for rgb in history + turns])))
+        batch = Batch(windows, _stacked(history + turns, np.zeros((self.rig.height, self.rig.width, 3), np.uint8)))
         if turn_colour:
             batch.colour = torch.from_numpy(np.concatenate(history_colour + turn_colour))
         for name, side in self.target_sizes.items():
             blank = np.zeros((side, side), np.float32 if name == "depth" else bool)
-            batch.targets[name] = torch.from_numpy(
-                np.stack([blank if m is None else shrink(m, side) for m in maps[name]])
-            )
-            batch.known[name] = torch.tensor([found is not None for found in maps[name]])
+            batch.targets[name] = _stacked([blank if m is None else shrink(m, side) for m in maps[name]], blank)
+            batch.known[name] = torch.tensor([found is not None for found in maps[name]], dtype=torch.bool)
         return batch
+
+    def _scans(
+        self, source: Trajectories, index: int, steps: Sequence[int], frames: Sequence[np.ndarray]
+    ) -> tuple[Scan | None, ...]:
+        if not self.points or not source.targets >= SENSED or (poses := source.poses(index)) is None:
+            return ()
+        return tuple(
+            None if depth is None else scan(rgb, Sensors(depth, poses[step]), self.rig, self.points.side)
+            for step, rgb, depth in zip(steps, frames, source.target("depth", index, steps), strict=True)
+        )
 
     def _window(self, draw: Draw) -> tuple[int, Window]:
         source, ends = self.sources[draw.source], self._ends[draw.source]
@@ -77,21 +119,27 @@ class Windows:
         start = number * self.dialogue.window_steps
         labels = trajectory.labels if draw.counted else np.full(len(trajectory.labels), IGNORED)
         name = f"{source.path}, trajectory {trajectory.id}, from step {start}"
-        return index, Window.cut(
-            self.dialogue, name, trajectory.instructions[wording], start, trajectory.actions, labels
-        )
+        window = Window.cut(self.dialogue, name, trajectory.instructions[wording], start, trajectory.actions, labels)
+        return index, replace(window, episode=walk_key(trajectory.scene, trajectory.actions))
+
+
+def _stacked(arrays: Sequence[np.ndarray], blank: np.ndarray) -> torch.Tensor:
+    return torch.from_numpy(np.stack(arrays) if arrays else blank[None][:0])
 
 
 class NavigationData(SampleData):
-    """Trajectories, mixed by weight and cut into the model's windows.
+    """Trajectories cut into the model's windows, and questions about videos, mixed by weight.
 
     Args:
-        sources: Folders to train on, each a path or a path with options.
+        sources: Folders of trajectories to train on, each a path or a path with options; `[]` for questions alone.
         val_sources: Held-out folders.
-        batch_size: Windows in one pass, on each device.
+        batch_size: Windows or questions in one pass, on each device.
         workers: Loader processes for each device.
-        augment: Change the colours of training frames.
-        val_samples: Most windows in one validation.
+        augment: Change the colours of training trajectories' frames. Questions may ask about colour, so theirs stay.
+        val_samples: Most windows or questions in one validation.
+        questions: Question files to train on, each a path or a path with options.
+        val_questions: Held-out question files.
+        summaries: How many times in an epoch each walk is shown whole, with its instruction as the answer.
     """
 
     rig: Rig
@@ -104,17 +152,39 @@ class NavigationData(SampleData):
         workers: int = 4,
         augment: bool = True,
         val_samples: int = 512,
+        questions: list[QuestionSource | Path] | None = None,
+        val_questions: list[QuestionSource | Path] | None = None,
+        summaries: float = 0.0,
     ) -> None:
-        super().__init__(sources, val_sources or [], batch_size, workers, val_samples)
-        self.augment = augment
+        self.walks, self.val_walks = (
+            [s if isinstance(s, Source) else Source(Path(s)) for s in group or []] for group in (sources, val_sources)
+        )
+        self.questions, self.val_questions = (
+            [q if isinstance(q, QuestionSource) else QuestionSource(Path(q)) for q in group or []]
+            for group in (questions, val_questions)
+        )
+        if summaries < 0 or (summaries and not sources):
+            raise InputError("data.summaries must be at least 0, and needs trajectories in data.sources.")
+        asked, val_asked = ([Source(q.path, q.weight) for q in group] for group in (self.questions, self.val_questions))
+        summarised = [replace(source, weight=source.weight * summaries) for source in self.walks if summaries]
+        super().__init__(self.walks + asked + summarised, self.val_walks + val_asked, batch_size, workers, val_samples)
+        self.augment, self.summaries = augment, summaries
 
     def setup(self, stage: str) -> None:
         module: Any = self.trainer and self.trainer.lightning_module
         self.open(module.dialogue, module.target_sizes)
 
     def open(self, dialogue: DialogueSettings, target_sizes: Mapping[str, int]) -> None:
-        train, val = ([open_source(s, list(target_sizes)) for s in group] for group in (self.sources, self.val_sources))
-        self.rig = train[0].rig
+        train, val = ([open_source(s, list(target_sizes)) for s in group] for group in (self.walks, self.val_walks))
+        files = [QuestionFile(source, training=True) for source in self.questions]
+        val_files = [QuestionFile(source, training=False) for source in self.val_questions]
+        if target_sizes and not train:
+            raise InputError("model.scaffold learns from trajectories, and data.sources is empty. Set it to null.")
+        if train or val:
+            self.rig = (train + val)[0].rig
+        else:  # the paper's camera, but with no more pixels than the videos have
+            scale = min(1, max(file.widest() for file in files) / Rig.width)
+            self.rig = Rig(width=math.ceil(scale * Rig.width), height=math.ceil(scale * Rig.height))
         for source in train:
             refuse_evaluation_data(source.path, source.splits)
         for source in train + val:
@@ -122,19 +192,19 @@ class NavigationData(SampleData):
             rig = replace(source.rig, width=self.rig.width, height=self.rig.height) if same_shape else source.rig
             if changed := rig.differences(self.rig):
                 raise InputError(
-                    f"{source.path}: its camera or steps differ from {train[0].path}'s: {'; '.join(changed)}."
+                    f"{source.path}: its camera or steps differ from {(train + val)[0].path}'s: {'; '.join(changed)}."
                 )
-        self.train_set = Windows(train, dialogue, self.rig, target_sizes)
-        self.val_set = Windows(val, dialogue, self.rig, target_sizes) if val else self.train_set
+        summaries = [Summaries(source) for source in train if self.summaries]
+        self.train_set = Windows(train, dialogue, self.rig, target_sizes, [*files, *summaries])
+        self.val_set = Windows(val, dialogue, self.rig, target_sizes, val_files) if self.val_sources else self.train_set
 
     def summary(self) -> list[dict[str, Any]]:
         """What was trained on, for checkpoints and exports."""
-        return [
-            {"name": s.path.name, "weight": s.weight, "trajectories": len(found), "steps": int(found.lengths.sum())}
-            for s, found in zip(self.sources, self.train_set.sources, strict=True)
-        ]
+        counts = [{"trajectories": len(found), "steps": int(found.lengths.sum())} for found in self.train_set.sources]
+        counts += [{"summaries" if isinstance(a, Summaries) else "questions": len(a)} for a in self.train_set.asked]
+        return [{"name": s.path.name, "weight": s.weight, **n} for s, n in zip(self.sources, counts, strict=True)]
 
     def on_after_batch_transfer(self, batch: Batch, dataloader_idx: int) -> Batch:
         if self.augment and batch.colour is not None:
-            batch.frames = augment_colour(batch.frames, batch.colour)
+            batch.plain, batch.frames = batch.frames, augment_colour(batch.frames, batch.colour)
         return batch

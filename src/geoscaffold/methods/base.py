@@ -1,15 +1,23 @@
 """The deployed half of a method."""
 
 from collections.abc import Sequence
-from typing import Any, ClassVar
+from typing import Any, ClassVar, NamedTuple
 
 from torch import Tensor, nn
 
 from geoscaffold.backbones.base import Backbone
 from geoscaffold.dialogue import Segment
+from geoscaffold.scans import PointSettings, Scan
 
 # Name to deployed half, in the order in which their segments stand in a turn.
 METHODS = {"scaffold": "geoscaffold.methods.scaffold.queries:Queries"}
+
+
+class Past(NamedTuple):
+    """What is known at a turn."""
+
+    actions: Sequence[int]  # all that were taken before it
+    scans: Sequence[Scan] = ()  # of the frames that its window has shown, its own last
 
 
 class Method(nn.Module):
@@ -22,11 +30,25 @@ class Method(nn.Module):
         self.settings = settings
         self.opening: list[Segment] = []  # follow the prompt in each window
         self.turn: list[Segment] = []  # follow the frame in each turn
+        self.replaces_tower = False  # whether `see` makes the frame features without the backbone
+        self.points: PointSettings | None = None  # set if it needs depth and pose even at inference
 
-    def embeddings(self, openings: int, pasts: Sequence[Sequence[int]]) -> dict[str, Tensor]:
-        """`(tokens, width)` for each of its segments, in a pass with that many `openings`.
+    def frozen(self, frames: Tensor) -> dict[str, Tensor]:
+        """Features of uint8 `frames` that no training step changes, one row for each. Training caches them."""
+        return {}
 
-        `pasts` holds, for each turn in the pass, the actions taken before it.
+    def see(self, frames: Tensor, found: dict[str, Tensor]) -> dict[str, Tensor]:
+        """New `FRAME` features, `(frames, tokens, levels, width)`, and any other values that its losses read.
+
+        `found` has the `frozen` features, and the `FRAME` features so far. Each frame is treated alone, and without
+        waiting for the device, because this runs inside a CUDA graph.
+        """
+        return {}
+
+    def embeddings(self, openings: int, pasts: Sequence[Past]) -> dict[str, Tensor]:
+        """`(tokens, width)` for each of its segments, and any other values that its losses read.
+
+        The pass holds that many `openings`, and one turn for each of `pasts`.
         """
         return {}
 

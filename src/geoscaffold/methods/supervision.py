@@ -13,12 +13,15 @@ class Term(NamedTuple):
     """A loss, or with weight 0 a value that is only logged."""
 
     weight: float
-    values: Tensor  # (turns,)
-    known: Tensor  # (turns,) which of them count
+    values: Tensor  # one for each turn; then, if it applies to questions, one for each exchange
+    known: Tensor  # which of them count
 
 
 class Supervision(nn.Module, ABC):
-    """Computes losses from the named spans of a pass. Export drops it whole."""
+    """Computes losses from the named spans and notes of a pass. Export drops it whole.
+
+    It returns the same names for every batch, even one without turns, since ranks average them together.
+    """
 
     @abstractmethod
     def forward(self, outputs: Outputs, batch: Batch) -> dict[str, Term]: ...

@@ -20,8 +20,8 @@ class ScaffoldedNavigator(Navigator):
     decode_geometry = False
 
     def __init__(self, policy: Policy, heads: Any, streams: int, blocked_latents: bool) -> None:
-        super().__init__(policy, streams, blocked_latents, compile=policy.device.type == "cuda")
         self.heads = heads
+        super().__init__(policy, streams, blocked_latents, compile=policy.device.type == "cuda")
 
     def _geometry(self, outputs: Outputs, turns: int) -> list[dict[str, np.ndarray]]:
         maps = self.heads.maps(outputs) if self.heads is not None and self.decode_geometry else {}

@@ -1,6 +1,6 @@
 """A policy with the training-only halves of its methods, and the objective of Equation 9."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -11,6 +11,7 @@ from torch.nn import functional as F
 
 from geoscaffold.backbones.base import Backbone
 from geoscaffold.backbones.loading import describe, family_of, rebuild
+from geoscaffold.dialogue import ANSWER
 from geoscaffold.methods.scaffold.heads import Heads, ScaffoldSettings
 from geoscaffold.methods.supervision import Term
 from geoscaffold.policy import Policy, PolicySettings
@@ -18,6 +19,8 @@ from geoscaffold.training.checkpoints import HEADER, POLICY, read_checkpoint
 from geoscaffold.training.lora import LoraSettings
 from geoscaffold.training.tokenizer import build_tokenizer
 from geoscaffold.window import IGNORED, Batch
+
+NEXT_TOKEN = -1  # the label of a token that is to predict the one after it
 
 
 @dataclass(frozen=True)
@@ -46,8 +49,9 @@ class Structure:
 
 
 class Losses(NamedTuple):
-    windows: Tensor  # (windows,) the objective, summed over each one's labels
+    windows: Tensor  # (samples,) the objective, summed over the labels of each window, then of each exchange
     terms: dict[str, Term]
+    labels: int
 
 
 class Learner(nn.Module):
@@ -76,27 +80,52 @@ class Learner(nn.Module):
         return learner.eval(), checkpoint
 
     def forward(self, batch: Batch, flex: bool = False) -> Losses:
+        # A batch may leave parts of a method unused, and ranks would wait for those gradients for ever.
+        added = (p for part in (self.policy.methods, self.supervision) for p in part.parameters() if p.requires_grad)
+        corners = [parameter.flatten()[:1].float() for parameter in added]
+        zero = 0 * torch.cat(corners).sum() if corners else 0
+
         outputs = self.policy(batch, flex)
-        stride, ids = self.policy.settings.dialogue.actions_per_turn, self.policy.dialogue.action_ids
-        table = [
-            (index, IGNORED if label == IGNORED else ids[label], step % stride == 0)
-            for index, window in enumerate(batch.windows)
-            for step, label in enumerate(window.labels)
-        ]
-        window_of, labels, opens_turn = torch.tensor(table).to(self.policy.device, non_blocking=True).T
-        turn_of, labelled = opens_turn.cumsum(0) - 1, labels != IGNORED
+        rows = self._label_table(batch, outputs.answers)
+        sample_of, labels, opens_turn = torch.tensor(rows).to(self.policy.device, non_blocking=True).T
+        turn_of, labelled, asked = opens_turn.cumsum(0) - 1, labels != IGNORED, sample_of >= len(batch.windows)
+        if batch.exchanges:
+            following = outputs.layout.ids.flatten().roll(-1)[outputs.layout.spans[ANSWER]]
+            labels = torch.where(labels == NEXT_TOKEN, following, labels)
 
         logits = self.policy.vocabulary_logits(outputs)
         losses = F.cross_entropy(logits, labels, reduction="none", ignore_index=IGNORED)
-        right = logits[:, ids].amax(1) == logits.gather(1, labels.clamp(min=0)[:, None])[:, 0]
-        terms = {"policy": Term(1, losses, labelled), "accuracy": Term(0, right.float(), labelled)}
+        chosen = logits.gather(1, labels.clamp(min=0)[:, None])[:, 0]
+        right = logits[:, self.policy.dialogue.action_ids].amax(1) == chosen
+        terms = {
+            "policy": Term(1, losses, labelled & ~asked),
+            "accuracy": Term(0, right.float(), labelled & ~asked),
+            "answer": Term(1, losses, labelled & asked),
+            "answer_accuracy": Term(0, (logits.amax(1) == chosen).float(), labelled & asked),
+        }
+        turns = sum(opens for _, _, opens in rows)
         for supervision in self.supervision.values():
             for name, term in supervision(outputs, batch).items():
                 # A turn's loss counts once for each of its labels, so that one count normalises every term.
-                terms[name] = term = Term(term.weight, term.values[turn_of], term.known[turn_of] & labelled)
+                values, known = (F.pad(part, (0, turns - len(part)))[turn_of] for part in (term.values, term.known))
+                terms[name] = term = Term(term.weight, values, known & labelled)
                 if term.weight:
                     losses = losses + term.weight * torch.where(term.known, term.values, 0)
-        return Losses(losses.new_zeros(len(batch.windows)).index_add(0, window_of, losses), terms)
+        totals = losses.new_zeros(len(outputs.answers)).index_add(0, sample_of, losses) + zero
+        return Losses(totals, terms, sum(label != IGNORED for _, label, _ in rows))
+
+    def _label_table(self, batch: Batch, answers: Sequence[int]) -> list[tuple[int, int, bool]]:
+        """For each token in the answer span: its sample, its label, and whether it opens a turn or exchange."""
+        stride, ids = self.policy.settings.dialogue.actions_per_turn, self.policy.dialogue.action_ids
+        return [
+            (index, IGNORED if label == IGNORED else ids[label], step % stride == 0)
+            for index, window in enumerate(batch.windows)
+            for step, label in enumerate(window.labels)
+        ] + [
+            (index, NEXT_TOKEN if exchange.counted else IGNORED, token == 0)
+            for index, exchange in enumerate(batch.exchanges, start=len(batch.windows))
+            for token in range(answers[index])
+        ]
 
 
 def weights_of(checkpoint: Mapping[str, Any]) -> dict[str, Tensor]:

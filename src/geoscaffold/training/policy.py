@@ -21,7 +21,7 @@ from geoscaffold.training.lora import LoraSettings
 from geoscaffold.training.optimizer import OptimizerSettings
 from geoscaffold.training.stage import Stage
 from geoscaffold.training.tokenizer import read_tokenizer
-from geoscaffold.window import IGNORED, Batch
+from geoscaffold.window import Batch
 
 
 class PolicyModule(Stage):
@@ -109,8 +109,8 @@ class PolicyModule(Stage):
         return self.optimizer_settings.build(self._rated_parameters(), self.trainer.estimated_stepping_batches)
 
     def training_step(self, batch: Batch, index: int) -> Tensor:
-        labels = sum(label != IGNORED for window in batch.windows for label in window.labels)
-        return self.summed(self._losses(batch).windows, labels, lambda row: batch.windows[row].name)
+        losses = self._losses(batch)
+        return self.summed(losses.windows, losses.labels, lambda row: batch.samples[row].name)
 
     def validation_step(self, batch: Batch, index: int) -> None:
         self._losses(batch)
