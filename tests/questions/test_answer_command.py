@@ -88,7 +88,7 @@ def test_an_interrupted_run_resumes_to_the_same_answers(answer, calls, cli, monk
             raise KeyboardInterrupt
         return working(*arguments)
 
-    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+    with monkeypatch.context() as patch, pytest.raises(SystemExit, match="130"):
         patch.setattr(Answerer, "answer", interrupted)
         answer()
     with pytest.raises(InputError, match="unfinished"):

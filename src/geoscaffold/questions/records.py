@@ -82,7 +82,7 @@ def _reader(row: Mapping[str, Any]) -> Callable[[Mapping[str, Any]], Question]:
 
 
 def _official(row: Mapping[str, Any]) -> Question:
-    video = f"{text(row, 'dataset')}/{text(row, 'scene_name')}.mp4"
+    video = f"{text(row, 'dataset').strip()}/{text(row, 'scene_name').strip()}.mp4"
     truth = _optional(row, "ground_truth")
     question = _benchmark(row, text(row, "id"), video, text(row, "question_type"), text(row, "question"), truth)
     return replace(question, scene=_optional(row, "scene"))
@@ -127,9 +127,9 @@ def _llava(row: Mapping[str, Any]) -> Question:
     if not isinstance(messages, list) or not all(isinstance(message, Mapping) for message in messages):
         raise InputError("`conversations` must be a list of objects with `from` and `value`.")
     said = []
-    for index, message in enumerate(message for message in messages if message.get("from") != "system"):
-        if message.get("from") not in (ANSWERERS if index % 2 else ASKERS):
-            raise InputError("its conversation must alternate between `human` and `gpt`, starting with `human`.")
+    for index, message in enumerate(message for message in messages if _speaker(message) != "system"):
+        if _speaker(message) not in (due := ANSWERERS if index % 2 else ASKERS):
+            raise InputError(f"its speakers must alternate: expected {due[0]!r}, not {_speaker(message)[:60]!r}.")
         said.append(_optional(message, "value") if index % 2 else MARKER.sub("\n", text(message, "value")).strip())
     if not said:
         raise InputError("its conversation is empty.")
@@ -138,6 +138,10 @@ def _llava(row: Mapping[str, Any]) -> Question:
     kind = _optional(notes, "question_type") or OPEN
     id, scene = _optional(row, "id") or "", _optional(notes, "scene")
     return Question(id, media[0], turns, kind, alternatives=_texts(notes, "answers"), scene=scene)
+
+
+def _speaker(message: Mapping[str, Any]) -> str:
+    return text(message, "from").strip().lower()
 
 
 def _checked(question: Question) -> Question:
