@@ -90,9 +90,10 @@ class Backbone(nn.Module, ABC):
         return np.arange(grid[0] * grid[1])[None]
 
     def decode(self, embeds: Tensor, positions: Tensor, **options: Any) -> Tensor:
-        """Last-layer states for `embeds` of `(rows, tokens, levels, width)` at `positions` of `(axes, rows, tokens)`."""
+        """Last-layer states for `embeds`, `(rows, tokens, levels, width)`, at `positions`, `(axes, rows, tokens)`."""
+        inputs = compact(embeds[:, :, 0])
         return self.decoder(
-            inputs_embeds=embeds[:, :, 0], position_ids=positions.squeeze(0), use_cache=False, **options
+            inputs_embeds=inputs, position_ids=positions.squeeze(0), use_cache=False, **options
         ).last_hidden_state
 
     @property
@@ -113,6 +114,11 @@ class Backbone(nn.Module, ABC):
         if len(self.tokenizer) > self.model.get_input_embeddings().num_embeddings:
             self.model.resize_token_embeddings(len(self.tokenizer), mean_resizing=False)
         return self.tokenizer.convert_tokens_to_ids(tokens)
+
+
+def compact(states: Tensor) -> Tensor:
+    """The first block's input, laid out as every later one's is, so that one compiled block serves them all."""
+    return states.clone(memory_format=torch.contiguous_format)
 
 
 def resize(frames: Tensor, size: Size) -> Tensor:

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 from transformers import Idefics3ForConditionalGeneration, PreTrainedConfig
 
-from geoscaffold.backbones.base import Backbone, Chat, Size, grid_of_cells
+from geoscaffold.backbones.base import Backbone, Chat, Size, compact, grid_of_cells
 from geoscaffold.errors import InputError
 
 
@@ -54,10 +54,12 @@ class SmolVLM(Backbone):
         return grid_of_cells(frame_size, self.vision_tower.patch_size * self.model.config.scale_factor)
 
     def encode(self, pixels: Tensor) -> Tensor:
-        """Goes around `get_image_features`, which takes an all-zero frame for padding and drops it."""
-        tower = self.vision_tower
-        side = pixels.shape[-1] // tower.patch_size
-        whole = torch.ones(len(pixels), side, side, dtype=torch.bool, device=pixels.device)
-        patches = tower.embeddings(pixels.to(tower.dtype), whole)
+        """Goes around the stock code for padding, which drops an all-zero frame and may wait on the GPU."""
+        tower, embeddings = self.vision_tower, self.vision_tower.embeddings
+        side, trained = pixels.shape[-1] // tower.patch_size, embeddings.num_patches_per_side
+        edges = torch.arange(1 / trained, 1.0, 1 / trained, device=pixels.device)
+        cells = torch.bucketize(torch.arange(side, device=pixels.device) * (1 / side), edges, right=True)
+        places = embeddings.position_embedding((cells[:, None] * trained + cells).flatten())
+        patches = compact(embeddings.patch_embedding(pixels.to(tower.dtype)).flatten(2).transpose(1, 2) + places)
         states = tower.post_layernorm(tower.encoder(inputs_embeds=patches).last_hidden_state)
         return self.model.model.connector(states)[:, :, None]

@@ -1,1 +1,1 @@
-"""Lightning callbacks: checkpoints, export, closed-loop validation and geometry pictures."""
+"""Lightning callbacks: checkpoints, export, closed-loop validation, geometry pictures and throughput."""

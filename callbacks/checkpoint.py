@@ -1,5 +1,7 @@
 """Keeps `checkpoints/last.ckpt` of a run up to date."""
 
+import signal
+import threading
 import time
 from pathlib import Path
 from typing import Any
@@ -17,6 +19,8 @@ def last_checkpoint(trainer: Trainer) -> Path:
 class LastCheckpoint(Checkpoint):
     """Saves at intervals and at the end, and only between optimiser steps, so that resuming loses no gradient.
 
+    SIGUSR1, which SLURM can send before a job's time is up, asks for a checkpoint after the current step.
+
     Args:
         every_minutes: Time between checkpoints.
         keep_every_steps: Also keep `step-N.ckpt` at each multiple of this many steps.
@@ -25,6 +29,11 @@ class LastCheckpoint(Checkpoint):
     def __init__(self, every_minutes: float = 30, keep_every_steps: int | None = None) -> None:
         self.every_minutes, self.keep_every_steps = every_minutes, keep_every_steps
         self._saved_at, self._seen_step = 0.0, 0
+
+    def on_fit_start(self, trainer: Trainer, module: LightningModule) -> None:
+        """Lightning then leaves out its own handler, which would save in the middle of a step."""
+        if hasattr(signal, "SIGUSR1") and threading.current_thread() is threading.main_thread():
+            signal.signal(signal.SIGUSR1, self._make_due)
 
     def on_train_start(self, trainer: Trainer, module: LightningModule) -> None:
         self._saved_at, self._seen_step = time.monotonic(), trainer.global_step
@@ -38,6 +47,9 @@ class LastCheckpoint(Checkpoint):
 
     def on_train_end(self, trainer: Trainer, module: LightningModule) -> None:
         trainer.save_checkpoint(last_checkpoint(trainer), weights_only=False)
+
+    def _make_due(self, *_: Any) -> None:
+        self._saved_at = -float("inf")
 
     def _save_if_due(self, trainer: Trainer) -> None:
         step = trainer.global_step

@@ -3,6 +3,7 @@
 from pathlib import Path
 from typing import Any
 
+import torch
 from lightning.pytorch import Callback, Trainer
 
 from geoscaffold.errors import InputError
@@ -11,6 +12,7 @@ from geoscaffold.evaluation.selection import select
 from geoscaffold.evaluation.validation import closed_loop
 from geoscaffold.navigator import Navigator
 from geoscaffold.simulators.options import EMBEDDED, SimulatorOptions
+from geoscaffold.training.execution import aside
 
 
 class ClosedLoop(Callback):
@@ -38,6 +40,15 @@ class ClosedLoop(Callback):
             raise InputError("closed_loop.episodes and closed_loop.scenes go together.")
         self.scenes, self.max_steps, self.streams, self.options = scenes, max_steps, streams, options
         self.episodes = select(episodes, limit=limit).episodes if episodes else []
+        self._split = episodes and episodes.name
+        self._latest: dict[str, Any] = {}
+
+    def state_dict(self) -> dict[str, Any]:
+        """The latest scores, which an export's model card quotes."""
+        return self._latest
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self._latest = state
 
     def setup(self, trainer: Trainer, module: Any, stage: str) -> None:
         """A missing scene or simulator shows now, not hours later."""
@@ -51,9 +62,13 @@ class ClosedLoop(Callback):
         if not self.scenes or trainer.sanity_checking:
             return
         metrics = NavigationMetrics().to(module.device)
-        navigator = Navigator(module.learner.policy, self.streams)
         share = self.episodes[trainer.global_rank :: trainer.world_size]
-        with trainer.precision_plugin.forward_context():
+        # Blocks compiled for training would be compiled again for streaming, which takes longer than these walks.
+        with aside(module), torch.compiler.set_stance("force_eager"):
+            navigator = Navigator(module.learner.policy, self.streams)
             metrics.update(closed_loop(navigator, share, self.scenes, self.options, self.max_steps))
-        for name, value in metrics.compute().items():
-            module.log(f"closed_loop/{name}", value.float(), prog_bar=name == "sr", sync_dist=True)
+        scores = {name: float(value) for name, value in metrics.compute().items()}
+        for name, value in scores.items():
+            module.log(f"closed_loop/{name}", value, prog_bar=name == "sr", sync_dist=True)
+        protocol = {"split": self._split, "episodes": len(self.episodes), "max_steps": self.max_steps}
+        self._latest = {"step": trainer.global_step, **protocol, "scores": scores}

@@ -5,6 +5,7 @@ from typing import Any
 from lightning.pytorch import Callback, Trainer
 
 from geoscaffold.pictures import sheet, target_picture
+from geoscaffold.training.execution import aside
 
 ROWS = 6
 
@@ -15,9 +16,11 @@ class GeometryPictures(Callback):
     def on_validation_batch_end(  # type: ignore[override]
         self, trainer: Trainer, module: Any, outputs: Any, batch: Any, batch_idx: int
     ) -> None:
-        if batch_idx or not batch.targets:
+        if batch_idx:
             return
-        with trainer.precision_plugin.forward_context():
+        with aside(module):
+            if not (batch.targets and trainer.is_global_zero):
+                return
             decoded = module.learner.supervision["scaffold"].maps(module.learner.policy(batch, module.flex))
         frames = batch.frames[batch.history_count :]
         rows = []

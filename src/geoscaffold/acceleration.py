@@ -1,11 +1,17 @@
 """The fast path: compiled blocks and CUDA graphs around the models' own code."""
 
+import gc
 from collections.abc import Callable, Hashable
+from functools import partial
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor, nn
+from torch.utils.checkpoint import checkpoint
 from transformers.modeling_layers import GradientCheckpointingLayer
+
+LONG_INSTRUCTION = "go " * 256  # longer than nearly all of RxR's in English
 
 
 def blocks(model: nn.Module) -> list[Any]:
@@ -13,52 +19,98 @@ def blocks(model: nn.Module) -> list[Any]:
     return [module for module in model.modules() if isinstance(module, GradientCheckpointingLayer)]
 
 
-def compile_blocks(model: nn.Module, **options: Any) -> None:
-    """Compile one block of each kind for all lengths and batch sizes. PyTorch caches the result between runs."""
+def compiled(function: Callable[..., Any]) -> Callable[..., Any]:
+    """`function`, compiled for all sizes at once. PyTorch caches the result between runs."""
+    config: Any = torch._dynamo.config
     # Sizes that merely happen to be equal at the first call must not be taken for one size.
     torch.fx.experimental._config.use_duck_shape = False
     # transformers wraps every block's `forward` in the same decorator, so all kinds of block share one allowance.
-    torch._dynamo.config.recompile_limit = max(64, torch._dynamo.config.recompile_limit)
+    config.recompile_limit = max(64, config.recompile_limit)
+    config.force_nn_module_property_static_shapes = False  # a block finds its cache on itself, and the cache grows
+    config.specialize_float = True  # else each epsilon and scale becomes an input on the host
+    config.optimize_ddp = False  # it would cut graphs at DDP's buckets, and blocks are small enough already
+    return torch.compile(function, dynamic=True)
+
+
+def compile_blocks(model: nn.Module) -> None:
+    """Blocks of one kind share their compiled code, so the time does not grow with depth."""
     for block in blocks(model):
         if "forward" not in vars(block):
-            block.forward = torch.compile(block.forward, dynamic=True, **options)
+            block.forward = compiled(block.forward)
+
+
+def recompute_blocks(model: nn.Module, share: float) -> None:
+    """Have that share of the blocks, evenly spread, recompute their activations instead of keeping them.
+
+    Call it after `compile_blocks`. transformers' own switch acts inside `forward`, where it can break the graph.
+    """
+    for index, block in enumerate(blocks(model)):
+        if int((index + 1) * share) > int(index * share):
+            block.forward = partial(_recomputed, block.forward)
+
+
+def _recomputed(forward: Callable[..., Any], *arguments: Any, **options: Any) -> Any:
+    if not torch.is_grad_enabled():
+        return forward(*arguments, **options)
+    return checkpoint(partial(forward, **options), *arguments, use_reentrant=False)
+
+
+def warm_up(navigator: Any) -> None:
+    """Take a compiled navigator through each kind of pass, so that none is compiled in the middle of an episode."""
+    settings = navigator.policy.settings.dialogue
+    frame = np.zeros((navigator.rig.height, navigator.rig.width, 3), np.uint8)
+    # PyTorch compiles a size of 1 apart: one stream or several, one token or several.
+    walks = [("go", streams, settings.actions_per_turn + 1) for streams in range(1, min(2, navigator.streams) + 1)]
+    if navigator.device.type == "cuda":  # the first walk sizes the cache, and the second captures one stream's graphs
+        steps = (1 + -(-settings.history // settings.window)) * settings.window_steps
+        walks += [(LONG_INSTRUCTION, 1, steps), ("go", 1, steps)]
+    for instruction, streams, steps in walks:
+        for stream in range(streams):
+            navigator.reset(instruction, stream)
+        for _ in range(steps):
+            navigator.decide(dict.fromkeys(range(streams), frame))
 
 
 class Graphs:
     """Replays a function of CUDA tensors as one launch, capturing it once for each set of shapes."""
 
     def __init__(self) -> None:
-        self._captured: dict[Hashable, tuple[torch.cuda.CUDAGraph, list[Tensor], Tensor]] = {}
+        self._captured: dict[Hashable, tuple[Callable[[], None], list[Tensor], Tensor]] = {}
         self._pool: Any = None
+        self._stream: Any = None  # graphs share memory, and cuBLAS its workspace, only within one stream
 
     def __call__(self, function: Callable[..., Tensor], *arguments: Tensor | int) -> Tensor:
         """`function` must touch only its arguments and tensors that stay in place, and be safe to run twice."""
-        key = (function, *(value.shape if isinstance(value, Tensor) else value for value in arguments))
-        tensors = [value for value in arguments if isinstance(value, Tensor)]
-        with torch.cuda.device(tensors[0].device):
-            if key not in self._captured:
-                self._captured[key] = self._capture(function, arguments)
-            graph, inputs, output = self._captured[key]
-            for static, value in zip(inputs, tensors, strict=True):
-                static.copy_(value)
-            graph.replay()
-            return output.clone()  # graphs share their memory, so the next replay may overwrite it
+        key = (function, *((value.shape, value.dtype) if isinstance(value, Tensor) else value for value in arguments))
+        if key not in self._captured:
+            static = [value.clone() if isinstance(value, Tensor) else value for value in arguments]
+            inputs = [value for value in static if isinstance(value, Tensor)]
+            replay, output = self._capture(lambda: function(*static), inputs[0].device)
+            self._captured[key] = replay, inputs, output
+        replay, inputs, output = self._captured[key]
+        for place, value in zip(inputs, (value for value in arguments if isinstance(value, Tensor)), strict=True):
+            place.copy_(value)
+        replay()
+        return output.clone()  # graphs share their memory, so the next replay may overwrite it
 
     def clear(self) -> None:
         self._captured.clear()
         self._pool = None
 
-    def _capture(
-        self, function: Callable[..., Tensor], arguments: tuple[Tensor | int, ...]
-    ) -> tuple[torch.cuda.CUDAGraph, list[Tensor], Tensor]:
-        static = [value.clone() if isinstance(value, Tensor) else value for value in arguments]
-        side = torch.cuda.Stream()
-        side.wait_stream(torch.cuda.current_stream())
-        with torch.cuda.stream(side):  # compiling and choosing kernels cannot happen during a capture
-            function(*static)
-        torch.cuda.current_stream().wait_stream(side)
-        graph = torch.cuda.CUDAGraph()
-        with torch.cuda.graph(graph, pool=self._pool, stream=side, capture_error_mode="thread_local"):
-            output = function(*static)
+    def _capture(self, run: Callable[[], Tensor], device: torch.device) -> tuple[Callable[[], None], Tensor]:
+        with torch.cuda.device(device):
+            self._stream = self._stream or torch.cuda.Stream()
+            self._stream.wait_stream(torch.cuda.current_stream())
+            with torch.cuda.stream(self._stream):  # compiling and choosing kernels cannot happen during a capture
+                run()
+            torch.cuda.current_stream().wait_stream(self._stream)
+            graph, collecting = torch.cuda.CUDAGraph(), gc.isenabled()
+            gc.disable()  # freeing an earlier navigator's graphs would spoil the capture
+            try:
+                with torch.cuda.graph(graph, pool=self._pool, stream=self._stream, capture_error_mode="thread_local"):
+                    output = run()
+            finally:
+                if collecting:
+                    gc.enable()
         self._pool = graph.pool()
-        return graph, [value for value in static if isinstance(value, Tensor)], output
+        return graph.replay, output

@@ -13,14 +13,19 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
-from torch.nn.attention.flex_attention import BlockMask, create_block_mask, flex_attention
+from torch.nn.attention import SDPBackend, sdpa_kernel
+from torch.nn.attention.flex_attention import BlockMask, flex_attention
 from transformers import AttentionInterface
 
+from geoscaffold.acceleration import compiled
 from geoscaffold.errors import InputError, unknown
 
 ATTENTION = "geoscaffold"
 KERNELS = ("auto", "sdpa", "flex_attention")
 CACHE_STEP = 256  # tokens by which a cache grows
+BLOCK = 128  # tokens on each side of a FlexAttention block
+# Not cuDNN's kernel, which builds a plan for each new length, and so would stall on every instruction.
+ANY_LENGTH = [SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]
 
 
 def check_kernel(name: str) -> None:
@@ -49,13 +54,27 @@ def dense_mask(decoder: Any, first: Tensor, last: Tensor, private: Tensor, priva
 
 
 def block_mask(first: Tensor, last: Tensor, private: Tensor) -> BlockMask:
-    """The same mask for FlexAttention, which skips the blocks that it hides."""
+    """The same mask for FlexAttention, which skips the blocks that it hides. Rows must be whole blocks long.
+
+    Blocks are told apart by the extremes of `first` and `last` in each, so no tokens-by-tokens mask is ever built.
+    """
 
     def rule(row: Tensor, _: Tensor, query: Tensor, key: Tensor) -> Tensor:
         return visible(key, first[row, query], last[row, query], private[row, query], private[row, key])
 
-    rows, tokens = first.shape
-    return create_block_mask(rule, rows, None, tokens, tokens, first.device)
+    first, last, private = first.int(), last.int(), private.clone()  # not views, whose bases compiled code guards on
+    firsts, lasts, privates = (values.unflatten(1, (-1, BLOCK)) for values in (first, last, private))
+    starts = torch.arange(0, first.shape[1], BLOCK, device=first.device)
+    ends = starts + BLOCK - 1
+    some = (firsts.amin(2, keepdim=True) <= ends) & (starts <= lasts.amax(2, keepdim=True))
+    whole = (firsts.amax(2, keepdim=True) <= starts) & (ends <= lasts.amin(2, keepdim=True)) & ~privates.any(2)[:, None]
+    return BlockMask.from_kv_blocks(*_listed(some & ~whole), *_listed(whole), BLOCK_SIZE=BLOCK, mask_mod=rule)
+
+
+def _listed(chosen: Tensor) -> tuple[Tensor, Tensor]:
+    """For each block of queries, how many blocks of keys are chosen, and the indices with those first."""
+    flags = chosen[:, None].int()
+    return flags.sum(3).int(), flags.argsort(dim=3, descending=True, stable=True).int()
 
 
 class Cache:
@@ -93,7 +112,7 @@ class Cache:
 
 @cache
 def _compiled_flex() -> Any:
-    return torch.compile(flex_attention)
+    return compiled(flex_attention)
 
 
 def _attend(
@@ -120,7 +139,8 @@ def _attend(
         key, value = (seen if memory.shape[1] == 1 else seen.index_select(1, streams[:, 0])).unbind()
     # Heads that share keys go in as one longer query, so that no kernel needs the keys repeated.
     grouped = query.reshape(query.shape[0], key.shape[1], -1, query.shape[3])
-    output = F.scaled_dot_product_attention(grouped, key, value, mask, dropout, scale=scaling)
+    with sdpa_kernel(ANY_LENGTH):
+        output = F.scaled_dot_product_attention(grouped, key, value, mask, dropout, scale=scaling)
     return output.reshape(query.shape).transpose(1, 2), None
 
 

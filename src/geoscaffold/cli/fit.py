@@ -2,6 +2,8 @@
 
 import json
 import os
+import re
+import signal
 import sys
 import warnings
 from collections.abc import Sequence
@@ -15,17 +17,25 @@ from lightning.pytorch.callbacks import TQDMProgressBar
 from lightning.pytorch.cli import LightningArgumentParser, LightningCLI
 from lightning.pytorch.loggers import TensorBoardLogger
 from lightning.pytorch.plugins.io import TorchCheckpointIO
+from lightning.pytorch.strategies import DDPStrategy, SingleDeviceStrategy
+from lightning.pytorch.utilities.exceptions import SIGTERMException
 
 from geoscaffold.callbacks.checkpoint import LastCheckpoint, last_checkpoint
 from geoscaffold.callbacks.closed_loop import ClosedLoop
+from geoscaffold.callbacks.failure import EndTogether
+from geoscaffold.callbacks.throughput import Throughput
+from geoscaffold.cli.suggestions import suggestion
 from geoscaffold.data.loading import SampleData
-from geoscaffold.errors import InputError
+from geoscaffold.errors import InputError, unknown
 from geoscaffold.files import claim, write_text
-from geoscaffold.training.checkpoints import read_checkpoint, write_checkpoint
+from geoscaffold.training.checkpoints import joined, open_checkpoint, remove_shards, write_checkpoint
+from geoscaffold.training.sharding import Sharded
 from geoscaffold.training.stage import Stage
 
 # How a run is computed may change when it resumes; what it computes may not.
 EXECUTION = {"attention", "compile", "checkpointing", "batch_size", "workers", "val_sources", "val_samples"}
+PROGRAM = "lightning fit"
+STRATEGIES = ("auto", "ddp", "ddp_find_unused_parameters_true", "fsdp")
 ADVICE = (
     r".*does not have many workers",
     r".*is smaller than the logging interval",
@@ -53,11 +63,21 @@ def fit(arguments: Sequence[str]) -> None:
                 save_config_callback=None,
                 auto_configure_optimizers=False,
                 load_from_checkpoint_support=False,
-                parser_kwargs={"prog": "lightning fit", "description": "Train a depth tokenizer or a policy."},
+                parser_kwargs={"prog": PROGRAM, "description": "Train a depth tokenizer or a policy."},
             )
         except ValueError as error:  # the parser wraps what constructors raise
             raise _cause(error) from None
-        cli.train()
+        strategy: Any = cli.trainer.strategy
+        launches = cli.trainer.num_devices > 1 and not strategy.cluster_environment.creates_processes_externally
+        if launches and sys.argv[2:] != list(arguments):
+            raise InputError(
+                "Lightning starts a process for each device by repeating the command line, which here is not "
+                "`lightning fit`. Run that, or set trainer.devices to 1."
+            )
+        try:
+            cli.train()
+        except SIGTERMException:  # its status is 0, which would pass for a finished run
+            sys.exit(128 + signal.SIGTERM)
 
 
 class _Checkpoints(TorchCheckpointIO):
@@ -65,13 +85,26 @@ class _Checkpoints(TorchCheckpointIO):
         write_checkpoint(checkpoint, Path(path))
 
     def load_checkpoint(self, path: Any, *_: Any, **__: Any) -> dict[str, Any]:
-        return read_checkpoint(Path(path))
+        return joined(open_checkpoint(Path(path)))
+
+    def remove_checkpoint(self, path: Any) -> None:
+        super().remove_checkpoint(path)
+        remove_shards(Path(path))
 
 
 class _Parser(LightningArgumentParser):
+    def parse_args(self, args: Any = None, *others: Any, **options: Any) -> Any:
+        if args and self.prog != PROGRAM:  # jsonargparse hands a nested `null` on as Python spells it
+            args = [re.sub(r"^(--[\w.]+)=None$", r"\1=null", argument) for argument in args]
+        return super().parse_args(args, *others, **options)
+
     def error(self, message: str, ex: Exception | None = None) -> NoReturn:
         cause = _cause(ex) if ex else None
-        raise cause if isinstance(cause, InputError) else InputError(message)
+        if isinstance(cause, InputError):
+            raise cause
+        # The parsers of a model's own options, which are of this class too, know them without their prefix.
+        options = [name[2:] for name in self._option_string_actions if name.startswith("--") and self.prog == PROGRAM]
+        raise InputError(message + suggestion(message, options, {"model": Stage, "data": SampleData}))
 
 
 class _CommandLine(LightningCLI):
@@ -101,12 +134,17 @@ class _CommandLine(LightningCLI):
             raise InputError("Name the run's folder with --out, not with trainer.default_root_dir.")
         if settings.logger in (None, True):
             options["logger"] = TensorBoardLogger(out, name="", version="tensorboard", default_hp_metric=False)
+        callbacks = self.trainer_defaults["callbacks"] = [Throughput(), EndTogether()]
         if settings.enable_progress_bar is not False:
-            self.trainer_defaults["callbacks"] = [TQDMProgressBar(refresh_rate=1 if sys.stdout.isatty() else 200)]
+            callbacks.append(TQDMProgressBar(refresh_rate=1 if sys.stdout.isatty() else 200))
+        options["strategy"] = _strategy(settings.strategy)
         plugins = (
             settings.plugins if isinstance(settings.plugins, list) else [settings.plugins] * bool(settings.plugins)
         )
-        return super().instantiate_trainer(**options, default_root_dir=out, plugins=[*plugins, _Checkpoints()])
+        trainer = super().instantiate_trainer(**options, default_root_dir=out, plugins=[*plugins, _Checkpoints()])
+        if isinstance(trainer.strategy, DDPStrategy):  # else every gradient is kept twice
+            trainer.strategy._ddp_kwargs.setdefault("gradient_as_bucket_view", True)
+        return trainer
 
     def train(self) -> None:
         out, overwrite, last = Path(self.config.out), self.config.overwrite, last_checkpoint(self.trainer)
@@ -117,7 +155,7 @@ class _CommandLine(LightningCLI):
         resume = self.config.ckpt_path or (last if last.exists() and not overwrite else None)
         first = not any(int(os.environ.get(name, 0)) for name in ("RANK", "SLURM_PROCID", "NODE_RANK", "LOCAL_RANK"))
         # A run that failed before its first checkpoint has no results to protect.
-        fresh = not any(last.parent.glob("[!.]*"))
+        fresh = not any(last.parent.glob("[!.]*.ckpt"))
         with claim(out, "run", 1, self._identity(), overwrite, unfinished=fresh) if first else nullcontext():
             if first:
                 write_text(out / "config.yaml", self._dump("yaml"))
@@ -134,6 +172,14 @@ class _CommandLine(LightningCLI):
         for part in ("model", "data"):
             identity |= {f"{part}.{k}": v for k, v in config[part]["init_args"].items() if k not in EXECUTION}
         return identity
+
+
+def _strategy(wanted: Any) -> Any:
+    if wanted == "fsdp":
+        return Sharded()
+    if wanted in STRATEGIES or isinstance(wanted, Sharded | DDPStrategy | SingleDeviceStrategy):
+        return wanted
+    raise unknown("trainer.strategy", wanted if isinstance(wanted, str) else type(wanted).__name__, STRATEGIES)
 
 
 def _inside(path: str | Path | None, folder: Path) -> bool:

@@ -1,41 +1,107 @@
-"""Checkpoint files: written atomically, read without unpickling objects, and marked with their kind and version."""
+"""Checkpoint files: written atomically, read without unpickling objects, and marked with their kind and version.
+
+A sharded `NAME.ckpt` holds placeholders for its large tensors, whose rows are in `NAME.shards/`, one file a process.
+"""
 
 import pickle
+import shutil
+from collections.abc import Callable
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import torch
+from torch import Tensor
+from torch.utils._pytree import tree_map_only
 
 from geoscaffold.errors import InputError
 from geoscaffold.files import atomic, check_format
 
 HEADER = "geoscaffold"  # the key under which a checkpoint describes itself
+SHARDS = "shards"  # the key under which it names its shards, if it has any
 POLICY, TOKENIZER = "policy-checkpoint", "tokenizer-checkpoint"
 VERSION = 1
 LAST = Path("checkpoints", "last.ckpt")  # within a run's folder
 
 
+@dataclass
+class _Split:
+    """A tensor whose rows are still in the shards."""
+
+    parts: list[Tensor]
+
+
 def read_checkpoint(path: Path, kind: str | None = None) -> dict[str, Any]:
-    """Memory-mapped, so that the optimiser's state costs nothing unless it is used. `path` may be a run's folder."""
+    """A checkpoint with whole weights. The optimiser's state costs nothing unless it is `joined` and used."""
+    checkpoint = open_checkpoint(path, kind)
+    return checkpoint | {"state_dict": joined(checkpoint["state_dict"])}
+
+
+def open_checkpoint(path: Path, kind: str | None = None) -> dict[str, Any]:
+    """Memory-mapped, with sharded tensors still to be `joined`. `path` may be a run's folder."""
     if (path / LAST).exists():
         path = path / LAST
     if not path.is_file():
         raise InputError(f"{path}: no such checkpoint.")
+    checkpoint = _load(path)
+    header = checkpoint.get(HEADER) if isinstance(checkpoint, dict) else None
+    is_tokenizer = isinstance(header, dict) and header.get("kind") == TOKENIZER
+    check_format(path, header, kind or (TOKENIZER if is_tokenizer else POLICY), VERSION)
+    if not (shards := checkpoint.pop(SHARDS, None)):
+        return checkpoint
+    files = [_shard_file(path, shards["name"], rank) for rank in range(shards["count"])]
+    for missing in (file for file in files if not file.is_file()):
+        raise InputError(f"{path}: is sharded, and {missing} is missing. The file and its folder move together.")
+    rows = zip(*map(_load, files), strict=True)
+    return map_tensors(lambda tensor: _Split(list(next(rows))) if tensor.is_meta else tensor, checkpoint)
+
+
+def joined(stored: Any) -> Any:
+    """Any part of a checkpoint, with its tensors whole."""
+    return tree_map_only(_Split, lambda split: torch.cat(split.parts), stored)
+
+
+def map_tensors(change: Callable[[Tensor], Any], checkpoint: dict[str, Any]) -> dict[str, Any]:
+    """In a fixed order, by which a checkpoint's shards are matched to its placeholders."""
+    return tree_map_only(Tensor, change, checkpoint)
+
+
+def write_checkpoint(checkpoint: dict[str, Any], path: Path) -> None:
+    _save(checkpoint, path)
+    remove_shards(path, keep=checkpoint.get(SHARDS, {}).get("name"))
+
+
+def write_shard(rows: list[Tensor], path: Path, name: str, rank: int) -> None:
+    _save(rows, _shard_file(path, name, rank))
+
+
+def remove_shards(path: Path, keep: str | None = None) -> None:
+    """Those of the checkpoints that were at `path` before, and of any whose writing was cut short."""
+    folder = path.with_suffix(".shards")
+    for stale in folder.iterdir() if keep else [folder]:
+        if stale.is_dir() and stale.name != keep:
+            shutil.rmtree(stale)
+
+
+def _shard_file(path: Path, name: str, rank: int) -> Path:
+    return path.with_suffix(".shards") / Path(name).name / f"{rank}.pt"
+
+
+def _save(value: Any, path: Path) -> None:
+    with atomic(path) as scratch, scratch.open("wb") as file:
+        try:
+            torch.save(value, file)
+        except RuntimeError as error:  # closing its archive on a full disk buries the cause
+            raise error.__context__ if isinstance(error.__context__, OSError) else error from None
+
+
+def _load(path: Path) -> Any:
     try:
-        checkpoint = torch.load(path, map_location="cpu", weights_only=True, mmap=True)
+        return torch.load(path, map_location="cpu", weights_only=True, mmap=True)
     except pickle.UnpicklingError:
         raise InputError(f"{path}: holds pickled objects, which geoscaffold never writes and will not run.") from None
     except (RuntimeError, EOFError, OSError):
         raise InputError(f"{path}: is not a checkpoint, or is cut short.") from None
-    header = checkpoint.get(HEADER) if isinstance(checkpoint, dict) else None
-    is_tokenizer = isinstance(header, dict) and header.get("kind") == TOKENIZER
-    check_format(path, header, kind or (TOKENIZER if is_tokenizer else POLICY), VERSION)
-    return checkpoint
-
-
-def write_checkpoint(checkpoint: dict[str, Any], path: Path) -> None:
-    with atomic(path) as scratch, scratch.open("wb") as file:
-        torch.save(checkpoint, file)
 
 
 def differences(ours: Any, theirs: Any, name: str = "") -> list[str]:

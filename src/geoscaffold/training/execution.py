@@ -1,17 +1,27 @@
-"""How a learner is computed: recomputed activations and compiled blocks. None of it changes what is computed."""
+"""How a learner is computed: shards, recomputed activations and compiled blocks. None changes what is computed."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import torch
 from lightning.pytorch import LightningModule
 
-from geoscaffold.acceleration import blocks, compile_blocks
+from geoscaffold.acceleration import compile_blocks, recompute_blocks
 from geoscaffold.training.learner import Learner
+from geoscaffold.training.sharding import Sharded, gathered
 
 
 def prepare_for_training(module: LightningModule, learner: Learner, checkpointing: float, compile: bool | None) -> None:
-    model = learner.policy.backbone.model
-    if checkpointing:
-        model.gradient_checkpointing_enable({"use_reentrant": False})
-        model.disable_input_require_grads()  # it would send gradients through a frozen tower
-        for index, block in enumerate(blocks(model)):
-            block.gradient_checkpointing = int((index + 1) * checkpointing) > int(index * checkpointing)
-    if module.trainer.strategy.root_device.type == "cuda" if compile is None else compile:
+    model, strategy = learner.policy.backbone.model, module.trainer.strategy
+    if isinstance(strategy, Sharded):  # first, since it changes each block's class
+        strategy.shard(learner, model)
+    if strategy.root_device.type == "cuda" if compile is None else compile:
         compile_blocks(learner.policy)
+    recompute_blocks(model, checkpointing)
+
+
+@contextmanager
+def aside(module: LightningModule) -> Iterator[None]:
+    """Run the model outside a step, in the trainer's precision. Every process must enter."""
+    with gathered(module), module.trainer.precision_plugin.forward_context(), torch.no_grad():
+        yield

@@ -9,6 +9,7 @@ import torch
 from torch import nn
 
 from geoscaffold.errors import InputError
+from geoscaffold.training.adamw import CompensatedAdamW
 
 
 @dataclass
@@ -45,7 +46,11 @@ class OptimizerSettings:
                 key = (self.rate if rate is None else rate, self.weight_decay * (parameter.ndim > 1))
                 groups.setdefault(key, []).append(parameter)
         described = [{"params": group, "lr": rate, "weight_decay": decay} for (rate, decay), group in groups.items()]
-        optimizer = torch.optim.AdamW(described, betas=self.betas, fused=True)
+        optimizer: torch.optim.Optimizer
+        if any(parameter.dtype == torch.bfloat16 for group in groups.values() for parameter in group):
+            optimizer = CompensatedAdamW(described, self.betas)
+        else:
+            optimizer = torch.optim.AdamW(described, betas=self.betas, fused=True)
         warmup = self.warmup if self.warmup >= 1 else math.ceil(self.warmup * steps)
 
         def share(step: int) -> float:

@@ -1,5 +1,6 @@
 """What both stages share: a loss that is a mean over all ranks and accumulated batches, and guards on it."""
 
+import math
 from collections.abc import Callable
 from typing import Any, ClassVar
 
@@ -8,12 +9,15 @@ import torch
 from lightning.pytorch import LightningModule
 from lightning.pytorch.loggers import TensorBoardLogger
 from torch import Tensor
+from torch.distributed.tensor import DTensor
 
 from geoscaffold.errors import InputError
-from geoscaffold.training.checkpoints import HEADER, VERSION, differences
+from geoscaffold.training.checkpoints import HEADER, TOKENIZER, VERSION, differences
 from geoscaffold.training.optimizer import OptimizerSettings
+from geoscaffold.training.sharding import Sharded
 
 PRECISIONS = ("32-true", "bf16-mixed")
+PACE = "pace"  # the key under which a checkpoint keeps the size of its steps
 
 
 class Stage(LightningModule):
@@ -37,6 +41,10 @@ class Stage(LightningModule):
                 f"trainer.precision: {self.trainer.precision} is not supported, because it rounds rotary frequencies "
                 "and small updates away, or overflows. Use 32-true or bf16-mixed; for bf16 weights, set model.dtype."
             )
+        if self.kind == TOKENIZER and isinstance(self.trainer.strategy, Sharded):
+            raise InputError("trainer.strategy: the depth tokenizer is too small to shard. Use ddp.")
+        if self.trainer.gradient_clip_val:
+            raise InputError("trainer.gradient_clip_val: set model.optimizer.clip_norm instead.")
 
     def summed(self, losses: Tensor, labels: int, name_of: Callable[[int], str]) -> Tensor:
         """The step's loss, from those of its samples, which hold that many `labels` in all."""
@@ -57,6 +65,12 @@ class Stage(LightningModule):
         """The prefix of logged names. Without held-out data, validation looks at a `probe` of the training data."""
         return "train" if self.trainer.training else "val" if self.data.val_sources else "probe"
 
+    @property
+    def steps_left(self) -> int:
+        """By the schedule, which unlike `global_step` allows for a batch that changed on resuming."""
+        taken = self.trainer.lr_scheduler_configs[0].scheduler.last_epoch
+        return max(0, int(self.trainer.estimated_stepping_batches) - taken)
+
     def log_mean(self, name: str, values: Tensor, counted: Tensor) -> None:
         """Log the mean of the `values` that count; in validation, over all batches and ranks."""
         if self.trainer.training:
@@ -72,26 +86,33 @@ class Stage(LightningModule):
                 logger.experiment.add_image(f"{self.phase}/{name}", picture, self.global_step, dataformats="HWC")
 
     def on_validation_epoch_end(self) -> None:
-        for name, totals in self._totals.items():
-            total, count = self.trainer.strategy.reduce(totals, reduce_op="sum")
+        ranks: list[Any] = [{name: totals.tolist() for name, totals in self._totals.items()}] * self.trainer.world_size
+        if len(ranks) > 1:  # by name, since processes may have met different kinds of sample
+            torch.distributed.all_gather_object(ranks, ranks[0])
+        for name in sorted({name for totals in ranks for name in totals}):
+            total, count = np.sum([totals[name] for totals in ranks if name in totals], axis=0).tolist()
             if count:
                 self.log(f"{self.phase}/{name}", total / count, sync_dist=True)
         self._totals = {}
 
     def on_before_optimizer_step(self, optimizer: torch.optim.Optimizer) -> None:
-        labels = torch.tensor(float(self._labels), device=self.device)
-        self._labels = 0
-        labels = self.trainer.strategy.reduce(labels, reduce_op="mean")  # as the gradients have been
-        gradients = [p.grad for group in optimizer.param_groups for p in group["params"] if p.grad is not None]
-        norm = float(torch.nn.utils.get_total_norm(gradients, foreach=True)) / float(labels)
+        found = [p.grad for group in optimizer.param_groups for p in group["params"] if p.grad is not None]
+        gradients = [gradient.to_local() if isinstance(gradient, DTensor) else gradient for gradient in found]
+        squares = torch.stack(torch._foreach_norm(gradients, 2, torch.float32)).square().sum()
+        totals = self.trainer.strategy.reduce(torch.stack([squares, squares.new_tensor(self._labels)]), reduce_op="sum")
+        self._labels, processes = 0, self.trainer.world_size
+        square, labels = totals.tolist()
+        labels = max(1, labels) / processes  # the gradients are a mean over processes too
+        norm = (square if isinstance(found[0], DTensor) else square / processes) ** 0.5 / labels
         if not norm < torch.inf:
             raise InputError(f"The gradient is not finite at step {self.global_step}. No weight was changed.")
         limit = self.optimizer_settings.clip_norm
-        torch._foreach_mul_(gradients, (limit / norm if limit and norm > limit else 1) / float(labels))
+        torch._foreach_mul_(gradients, (limit / norm if limit and norm > limit else 1) / labels)
         self.log_dict({"train/gradient_norm": norm, "train/rate": optimizer.param_groups[0]["lr"]})
 
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         checkpoint[HEADER] = {"kind": self.kind, "version": VERSION, "structure": self.structure()}
+        checkpoint[PACE] = self._pace
 
     def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         header = checkpoint[HEADER]
@@ -101,3 +122,22 @@ class Stage(LightningModule):
                 f"{self.trainer.ckpt_path}: was trained with a different {', '.join(changed)}, so it cannot be "
                 "resumed with these settings. To start a new run from its weights, use model.init_from."
             )
+        if checkpoint.get(PACE, self._pace) != self._pace:
+            self._change_pace(checkpoint)
+
+    @property
+    def _pace(self) -> list[int]:
+        """Samples in one pass of all processes, and passes in one step."""
+        return [self.data.batch_size * self.trainer.world_size, self.trainer.accumulate_grad_batches]
+
+    def _change_pace(self, checkpoint: dict[str, Any]) -> None:
+        """The data module counts samples, but Lightning counts passes and steps. Restate those in the new sizes."""
+        (size, passes), (old_size, old_passes) = self._pace, checkpoint[PACE]
+        place = checkpoint[type(self.data).__qualname__]
+        samples, progress = sum(place["shares"]), checkpoint["loops"]["fit_loop"]["epoch_loop.batch_progress"]
+        left = 0 if progress["is_last_batch"] else math.ceil((samples - place["done"]) / size)
+        shift = math.ceil(samples / size) - left - progress["current"]["ready"]
+        progress["current"] = {name: count + shift for name, count in progress["current"].items()}
+        if self.trainer.max_steps < 0:  # the run ends by epochs, so the same share of the schedule lies behind
+            schedule = checkpoint["lr_schedulers"][0]
+            schedule["last_epoch"] = round(schedule["last_epoch"] * old_size * old_passes / (size * passes))

@@ -1,0 +1,59 @@
+"""One process of a run, which notes the windows that it trains on and can meet a fault in its second step."""
+
+import errno
+import os
+import signal
+from contextlib import contextmanager
+from unittest.mock import patch
+
+import torch
+
+from geoscaffold.cli import run
+from geoscaffold.data.windows import Windows
+from geoscaffold.errors import InputError
+from geoscaffold.training.policy import PolicyModule
+from geoscaffold.window import IGNORED
+
+PRELOAD = [
+    *("geoscaffold.cli.fit", "geoscaffold.training.policy", "geoscaffold.callbacks.export"),
+    *("geoscaffold.backbones.qwen3_vl", "geoscaffold.data.windows", "transformers.models.auto.tokenization_auto"),
+]
+
+
+@contextmanager
+def recording(path, stop_after=None, fault=None):
+    step = PolicyModule.training_step
+
+    def noted(self, batch, index):
+        if self.global_step == stop_after:
+            raise KeyError("stopped")
+        with path.open("a") as file:
+            file.writelines(f"{w.name} {w.instruction}\n" for w in batch.windows if w.labels[0] != IGNORED)
+        if fault:
+            _meet(fault, self)
+        return step(self, batch, index)
+
+    with patch.object(PolicyModule, "training_step", noted):
+        yield
+
+
+def _meet(fault, module):
+    match fault, module.global_step:
+        case "frame", 0:
+            patch.object(Windows, "__getitem__", side_effect=InputError("a broken frame")).start()
+        case "loss", 1:
+            module.learner.policy.backbone.pixel_std.zero_()
+        case "disk", 1:
+            patch.object(torch, "save", side_effect=OSError(errno.ENOSPC, "No space left on device")).start()
+        case "signal", 1:
+            os.kill(os.getpid(), signal.SIGUSR1)
+        case "signal", 3:
+            raise InputError("the time is up")
+
+
+def fit(arguments, environment, log, fault):
+    os.environ.update({name: str(value) for name, value in environment.items()})
+    torch.set_num_threads(1)
+    with log.with_suffix(".err").open("w") as errors, recording(log.with_suffix(".seen"), fault=fault):
+        os.dup2(errors.fileno(), 2)
+        run(arguments)
