@@ -61,13 +61,12 @@ def read_questions(path: Path) -> list[Question]:
 
 def single_turns(questions: Iterable[Question]) -> list[Question]:
     """One question for each turn. The second turn of `7` is `7#2`."""
-    return [
-        replace(
-            question, turns=(turn,), **({"id": f"{question.id}#{number}", "alternatives": ()} if number > 1 else {})
-        )
-        for question in questions
-        for number, turn in enumerate(question.turns, start=1)
-    ]
+    singles = []
+    for question in questions:
+        singles.append(replace(question, turns=question.turns[:1]))
+        for number, turn in enumerate(question.turns[1:], start=2):
+            singles.append(replace(question, id=f"{question.id}#{number}", turns=(turn,), alternatives=()))
+    return singles
 
 
 def is_question(row: Any) -> bool:

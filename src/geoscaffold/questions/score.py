@@ -42,7 +42,7 @@ def score_qa(
         "exclude_sha256": exclude and sha256(Path(exclude)),
     }
     strays = len(given.keys() - ids)
-    provenance = {"questions_file": str(questions), "answers_file": str(answers), **settings}
+    provenance: dict[str, Any] = {"questions_file": str(questions), "answers_file": str(answers), **settings}
     provenance |= {"excluded": len(ids) - len(asked), "answers_to_no_question": strays}
     with claim(out, results.KIND, results.VERSION, settings, overwrite):
         summary = results.write_results(out, asked, given, provenance)
