@@ -13,6 +13,7 @@ inputs:
     unseen_houses: 50
     tours: 0
     grounding_questions: 0
+  tours: {command: houses, train_houses: 200, episodes_per_house: 1, unseen_houses: 50, grounding_questions: 0}
   walks: &walks
     command: collect
     episodes: ${houses}/train/train.json.gz
@@ -40,6 +41,14 @@ variants:
     train: {model.scaffold.head_width: 256}
   extra-data:
     train: {data.sources: ["${walks}", "${detours}"]}
+  veme:
+    train:
+      data.questions: ["${tours}/train/train_tours.jsonl"]
+      model.dialogue.question_frames: 8
+  untrained:
+    train: {model.dialogue.question_frames: 8}
+  forward: {evaluate.rig: small}
+  random: {evaluate.rig: small}
 
 columns: [unseen]
 benchmarks:
@@ -51,4 +60,8 @@ benchmarks:
     label: Seen houses
     episodes: ${houses}/val_seen/val_seen.json.gz
     scenes: ${houses}/scenes
+  questions:
+    label: Tours of unseen houses
+    questions: ${tours}/val_unseen/val_unseen_tours.jsonl
+    videos: ${tours}/videos
 evaluate: {max_steps: 200, baselines: false, report: false}

@@ -12,6 +12,9 @@ inputs:
 
 variants:
   extra-data: {config: configs/data/extra.yaml}
+  untrained:
+    seeds: [0] # published weights do not depend on it
+    train: {model.backbone.weights: Qwen/Qwen2.5-VL-7B-Instruct}
 
 columns: [r2r]
 benchmarks:
@@ -25,7 +28,7 @@ benchmarks:
     scenes: data/scene_datasets
     languages: [en]
     metrics: [ne, sr, spl, ndtw]
-  vsi:
+  questions:
     label: VSI-Bench
     questions: data/vsi-bench/test.jsonl
     videos: data/vsi-bench

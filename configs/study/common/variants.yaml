@@ -29,5 +29,17 @@ variants:
   four-actions: {label: Four actions a turn, like: window-8, config: configs/ablation/four-actions.yaml}
   pooled-history: {label: Pooled history, like: window-8, config: configs/ablation/pooled-history.yaml}
 
+  veme: {label: VEME, config: configs/veme.yaml}
+  veme-no-spatial: {label: Without spatial memory, like: veme, config: configs/ablation/veme-no-spatial.yaml}
+  veme-no-episodic: {label: Without episodic memory, like: veme, config: configs/ablation/veme-no-episodic.yaml}
+  veme-no-grounding: {label: Without geometric grounding, like: veme, config: configs/ablation/veme-no-grounding.yaml}
+  veme-no-trajectory: {label: Without trajectory input, like: veme, config: configs/ablation/veme-no-trajectory.yaml}
+  veme-no-vggt: {label: Without VGGT, like: veme, config: configs/ablation/veme-no-vggt.yaml}
+  veme-no-finetune: {label: Without fine-tuning, like: veme, config: configs/ablation/veme-no-finetune.yaml}
+  untrained:
+    label: "VEME's backbone, untrained"
+    config: [configs/baseline.yaml, configs/backbone/qwen2.5-vl.yaml]
+    untrained: true
+
   forward: {label: Blind forward walk, agent: forward}
   random: {label: Blind random walk, agent: random}

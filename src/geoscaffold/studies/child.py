@@ -16,7 +16,4 @@ def _follow_study() -> None:
 if __name__ == "__main__":
     if os.getpgid(0) == os.getpid():  # not the further ranks, which Lightning starts by this same command line
         Thread(target=_follow_study, daemon=True).start()
-    try:
-        main()
-    except SystemExit as ended:  # Lightning answers SIGTERM by exiting with no status, as if it had finished
-        raise SystemExit(ended.code or 128 + signal.SIGTERM) from None
+    main()

@@ -99,8 +99,9 @@ class Planner:
         self.design, self.root = design, design.out.absolute()
         self.one_gpu = int(design.gpus != 0)
         self._jobs: dict[str, Job] = {}
+        self._checked: set[str] = set()
         self._configs: dict[str, Tree] = {}
-        self._open: list[str] = []  # the inputs being planned
+        self._inputs: dict[str, Job | None] = {}  # None while it is being planned
 
     def cells(self) -> list[Cell]:
         """Seed by seed, so that a study cut short has whole comparisons."""
@@ -140,16 +141,18 @@ class Planner:
 
     def _input(self, name: str) -> Job:
         options = dict(choose("input", name, self.design.inputs))
-        if name in self._open:
+        if job := self._inputs.get(name):
+            return job
+        if name in self._inputs:
             raise InputError(f"inputs.{name} is made from itself.")
         command = str(options.pop("command", None))
         folder = choose(f"command of inputs.{name}", command, INPUT_FOLDERS)
         options.pop("replaces", None)
         configs = [*map(str, listed(options.pop("config", None)))] if command == "fit" else []
         options = {"trainer.devices": 1, **flatten(options)} if command == "fit" else options
-        self._open.append(name)
+        self._inputs[name] = None
         job = self._job(f"{folder}/{name}", [command], options, [], self.one_gpu * (command != "houses"), configs)
-        self._open.pop()
+        self._inputs[name] = job
         return job
 
     def _job(
@@ -172,8 +175,9 @@ class Planner:
         if folder.name not in self._jobs:
             named = [part for config in configs for part in ("--config", config)]
             arguments = [*command, *named, *_flags(options | {"out": str(folder)}, fit)]
-            if not fit:
+            if not fit and (given := json.dumps([command[0], options])) not in self._checked:
                 _check(arguments)
+                self._checked.add(given)
             read = {config: self._config(config) for config in configs}
             self._jobs[folder.name] = Job(folder, arguments, [*dict.fromkeys(needs)], gpus, read)
         return self._jobs[folder.name]

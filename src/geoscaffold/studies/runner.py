@@ -42,7 +42,7 @@ class Runner:
     def __init__(self, jobs: Sequence[Job], logs: Path, gpus: Sequence[str], at_once: int, in_process: bool) -> None:
         self.logs, self.at_once, self.in_process = logs, at_once, in_process
         self.free, self.has_gpus = list(gpus), bool(gpus)
-        self.waiting = list(jobs)
+        self.waiting = dict.fromkeys(jobs)
         self.running: dict[Job, _Running] = {}
         self.failures: dict[Job, str] = {}
 
@@ -52,6 +52,8 @@ class Runner:
         try:
             while self.waiting or self.running:
                 for job in list(self.waiting):
+                    if len(self.running) == self.at_once:
+                        break
                     self._try(job)
                 self._wait()
         finally:
@@ -62,15 +64,14 @@ class Runner:
 
     def _try(self, job: Job) -> None:
         if failed := [need for need in job.needs if need in self.failures]:
-            self.waiting.remove(job)
+            del self.waiting[job]
             self.failures[job] = self.failures[failed[0]]
             self.bar.update()
             return
         wanted = job.gpus * self.has_gpus
-        busy = len(self.running) >= self.at_once or wanted > len(self.free)
-        if busy or any(need in self.running or need in self.waiting for need in job.needs):
+        if wanted > len(self.free) or any(need in self.running or need in self.waiting for need in job.needs):
             return
-        self.waiting.remove(job)
+        del self.waiting[job]
         if job.finished:  # meanwhile, by a scheduler or another study
             self.bar.update()
         elif edited := _edited(job):

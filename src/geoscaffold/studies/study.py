@@ -46,7 +46,7 @@ def study(
         commands: Print the commands that are still to run, for a scheduler, and do nothing else.
         tables_only: Write the tables from the cells that are finished, and run nothing.
         in_process: Run the commands one by one in this process. It saves seconds each, but a crash ends the study.
-        overwrite: Replace tables of the same name that were made with other settings. No model or score is deleted.
+        overwrite: Replace tables that hold cells which the study no longer has. No model or score is deleted.
     """
     require_positive(jobs=jobs)
     if commands:

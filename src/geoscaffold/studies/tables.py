@@ -5,6 +5,7 @@ import io
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import Any
 
 from geoscaffold.evaluation.summary import counted
@@ -35,6 +36,13 @@ class Table:
     names: int  # leading columns that name the row
     rows: list[list[str]]
     notes: list[str]
+    groups: dict[int, str]  # with several benchmarks, the column at which each starts, and its label
+
+    @property
+    def lines(self) -> list[list[str]]:
+        """With a header of one line."""
+        header = [f"{self.groups[i]}: {title}" if i in self.groups else title for i, title in enumerate(self.header)]
+        return [header, *self.rows]
 
 
 def row_name(row: Mapping[str, Any]) -> str:
@@ -45,10 +53,11 @@ def tabulate(design: Design, results: Results) -> Table:
     rows, benchmarks = results["rows"], design.benchmarks
     backbones, compared = any(row["backbone"] for row in rows), any(row["against"] for row in rows)
     header = ["Variant", *["Backbone"] * backbones, "Seeds"]
+    groups = {}
     for benchmark in benchmarks:
-        prefix, metrics = f"{benchmark.label} " * (len(benchmarks) > 1), benchmark.task.metrics
-        header += [prefix + metrics[name].title for name in benchmark.metrics]
-        header += [f"{prefix}Δ{metrics[benchmark.headline].title}"] * compared
+        groups[len(header)], metrics = benchmark.label, benchmark.task.metrics
+        header += [metrics[name].title for name in benchmark.metrics]
+        header += [f"Δ{metrics[benchmark.headline].title}"] * compared
     lines = []
     for row in rows:
         done = min(len(row["scores"].get(benchmark.name, {}).get("seeds", [])) for benchmark in benchmarks)
@@ -65,7 +74,9 @@ def tabulate(design: Design, results: Results) -> Table:
             line += [_shown(benchmark, name, _published(benchmark, name, figures)) for name in benchmark.metrics]
             line += [NONE] * compared
         lines.append(line)
-    return Table(design.title, header, 1 + backbones, lines, list(_notes(design, results)))
+    return Table(
+        design.title, header, 1 + backbones, lines, [*_notes(design, results)], groups if len(groups) > 1 else {}
+    )
 
 
 def _published(benchmark: Benchmark, metric: str, figures: Mapping[str, Mapping[str, float]]) -> float | None:
@@ -120,7 +131,7 @@ def _aligned(lines: Sequence[Sequence[str]], names: int) -> list[list[str]]:
 
 
 def as_text(table: Table) -> str:
-    lines = _aligned([[*map(_plain, line)] for line in (table.header, *table.rows)], table.names)
+    lines = _aligned([[*map(_plain, line)] for line in table.lines], table.names)
     return "\n".join([_plain(table.title), *("  ".join(line) for line in lines), *map(_plain, table.notes)])
 
 
@@ -128,7 +139,7 @@ def as_markdown(table: Table) -> str:
     def escaped(text: str) -> str:
         return re.sub(r"[\\`*_\[\]<>|#&~$@]|:(?=//)|(?<=www)\.", r"\\\g<0>", _plain(text))
 
-    header, *rows = _aligned([[*map(escaped, line)] for line in (table.header, *table.rows)], table.names)
+    header, *rows = _aligned([[*map(escaped, line)] for line in table.lines], table.names)
     rule = ["-" * (len(cell) - 1) + ("-" if i < table.names else ":") for i, cell in enumerate(header)]
     lines = [f"| {' | '.join(line)} |" for line in (header, rule, *rows)]
     notes = [re.sub(r"^(\d*)([-+.)])", r"\1\\\2", escaped(note)) for note in table.notes]  # or it would open a list
@@ -142,6 +153,11 @@ def as_latex(table: Table) -> str:
         return "".join(LATEX.get(sign, sign) for sign in _plain(text))
 
     header, *rows = (" & ".join(map(escaped, line)) + r" \\" for line in (table.header, *table.rows))
+    spans = pairwise([*table.groups, len(table.header)])
+    labels = "".join(
+        rf"& \multicolumn{{{end - start}}}{{c}}{{{escaped(table.groups[start])}}} " for start, end in spans
+    )
+    above = ["& " * table.names + labels + r"\\"] if labels else []
     columns = "l" * table.names + "r" * (len(table.header) - table.names)
     lines = [
         r"% Needs \usepackage{booktabs}.",
@@ -149,7 +165,7 @@ def as_latex(table: Table) -> str:
         r"\centering",
         rf"\caption{{{escaped(table.title.rstrip('.'))}. {escaped(' '.join(table.notes))}}}",
         rf"\begin{{tabular}}{{{columns}}}",
-        *(r"\toprule", header, r"\midrule", *rows, r"\bottomrule"),
+        *(r"\toprule", *above, header, r"\midrule", *rows, r"\bottomrule"),
         r"\end{tabular}",
         r"\end{table}",
     ]

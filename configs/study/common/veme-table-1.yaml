@@ -1,0 +1,1 @@
+title: "Navigation (VEME, Table 1)"

@@ -1,0 +1,1 @@
+extends: [common/houses.yaml, common/veme-table-4.yaml]
