@@ -1,5 +1,7 @@
 """The export folder: a stock transformers model, the methods' few weights, and `geoscaffold.json`."""
 
+import json
+import re
 from pathlib import Path
 from typing import Any
 
@@ -8,13 +10,29 @@ from huggingface_hub import snapshot_download
 from safetensors import SafetensorError
 from safetensors.torch import load_file, save_file
 
-from geoscaffold.backbones.loading import family_of, pretrained
+from geoscaffold.backbones.base import Backbone
+from geoscaffold.backbones.loading import family_of, pretrained, rebuild
+from geoscaffold.card import CARD, model_card
 from geoscaffold.errors import InputError
-from geoscaffold.files import check_format, read_json, write_json
+from geoscaffold.files import check_format, read_json, read_text, write_json, write_text
 from geoscaffold.policy import Policy, PolicySettings
 
 KIND, VERSION = "export", 1
 HEADER, METHOD_WEIGHTS = "geoscaffold.json", "methods.safetensors"
+QUANTISED_WEIGHTS = "quantised.safetensors"  # in place of the model's own files
+TEXT_SUFFIXES = (".json", ".txt", ".jinja")
+# With these in its config, transformers would fetch kernels from the hub or load further weights and libraries.
+CODE_KEYS = re.compile(r'"(\w*_implementation\w*|quantization_config|transformers_weights)":')
+
+
+def check_destination(source: Path, out: Path, overwrite: bool) -> None:
+    if out.exists() and (out.is_file() or any(out.iterdir())):
+        if not (out / HEADER).is_file():
+            raise InputError(f"{out}: holds other files. Choose a new or empty folder.")
+        if not overwrite:
+            raise InputError(f"{out}: already holds an export. Choose another folder, or pass --overwrite.")
+        if source.resolve().is_relative_to(out.resolve()):
+            raise InputError(f"{out}: holds the source itself, which replacing the export would delete.")
 
 
 def save_policy(policy: Policy, folder: Path, provenance: dict[str, Any]) -> None:
@@ -24,7 +42,13 @@ def save_policy(policy: Policy, folder: Path, provenance: dict[str, Any]) -> Non
     policy.backbone.tokenizer.save_pretrained(folder)
     if weights := policy.methods.state_dict():
         save_file(weights, folder / METHOD_WEIGHTS)
-    write_json(folder / HEADER, {"kind": KIND, "version": VERSION, **policy.settings.to_dict(), **provenance})
+    write_header(folder, {"kind": KIND, "version": VERSION, **policy.settings.to_dict(), **provenance})
+
+
+def write_header(folder: Path, header: dict[str, Any], card: bool = True) -> None:
+    write_json(folder / HEADER, header)
+    if card:
+        write_text(folder / CARD, model_card(header))
 
 
 def read_header(folder: Path) -> dict[str, Any]:
@@ -36,14 +60,25 @@ def read_header(folder: Path) -> dict[str, Any]:
     return header
 
 
+def read_settings(folder: Path) -> PolicySettings:
+    try:
+        settings = PolicySettings.from_dict(read_header(folder))
+    except (KeyError, TypeError) as error:
+        raise InputError(f"{folder / HEADER}: a setting is missing or unknown ({error}).") from None
+    if found := CODE_KEYS.search(json.dumps(read_json(folder / "config.json"))):
+        raise InputError(f"{folder / 'config.json'}: sets {found[1]}, which could load code. No export does.")
+    return settings
+
+
 def locate(export: str | Path) -> Path:
     """The folder itself, or for a hub name its download."""
     if Path(export).exists():
         return Path(export)
     if Path(export).is_absolute() or len(Path(export).parts) != 2 or Path(export).parent.is_dir():
         raise InputError(f"{export}: no such folder.")
+    patterns = [f"*{suffix}" for suffix in (".safetensors", *TEXT_SUFFIXES)]
     try:
-        return Path(snapshot_download(str(export), allow_patterns=["*.json", "*.safetensors", "*.txt", "*.jinja"]))
+        return Path(snapshot_download(str(export), allow_patterns=patterns))
     except (OSError, ValueError) as error:
         raise InputError(f"{export}: is neither a folder nor a hub name that can be fetched: {error}") from None
 
@@ -51,15 +86,32 @@ def locate(export: str | Path) -> Path:
 def load_policy(export: str | Path, device: torch.device) -> Policy:
     """In evaluation mode: in fp32 on a CPU, and elsewhere in the precision in which it was stored."""
     folder = locate(export)
-    try:
-        settings = PolicySettings.from_dict(read_header(folder))
-    except (KeyError, TypeError) as error:
-        raise InputError(f"{folder / HEADER}: a setting is missing or unknown ({error}).") from None
-    dtype = torch.float32 if device.type == "cpu" else "auto"
-    policy = Policy(pretrained(family_of(settings.backbone), str(folder), settings.frame_size, dtype), settings)
+    settings, dtype = read_settings(folder), torch.float32 if device.type == "cpu" else None
+    if "quantisation" in read_header(folder):
+        backbone = _quantised(folder, settings, dtype)
+    else:
+        backbone = pretrained(family_of(settings.backbone), str(folder), settings.frame_size, dtype or "auto")
+    policy = Policy(backbone, settings)
     if policy.methods.state_dict():
         try:
             policy.methods.load_state_dict(load_file(folder / METHOD_WEIGHTS))
         except (OSError, SafetensorError, RuntimeError) as error:
             raise InputError(f"{folder / METHOD_WEIGHTS}: cannot be loaded ({error}).") from None
     return policy.to(device).eval().requires_grad_(False)
+
+
+def _quantised(folder: Path, settings: PolicySettings, dtype: torch.dtype | None) -> Backbone:
+    from geoscaffold import quantisation
+
+    texts = {path.name: read_text(path) for path in folder.iterdir() if _is_text(path)}
+    try:
+        dtype = dtype or getattr(torch, read_json(folder / "config.json")["dtype"])
+        backbone = rebuild(family_of(settings.backbone), texts, settings.frame_size, dtype)
+        quantisation.load(backbone, folder / QUANTISED_WEIGHTS, dtype)
+    except (OSError, SafetensorError, RuntimeError, ValueError, KeyError, AttributeError) as error:
+        raise InputError(f"{folder}: the quantised model cannot be loaded ({error}).") from None
+    return backbone
+
+
+def _is_text(path: Path) -> bool:
+    return path.suffix in TEXT_SUFFIXES and not path.name.startswith(".")

@@ -14,6 +14,7 @@ from geoscaffold.errors import InputError
 from geoscaffold.files import atomic
 from geoscaffold.navigator import Navigator, default_device
 from geoscaffold.policy import Policy
+from geoscaffold.scans import NOTHING
 from geoscaffold.training.checkpoints import HEADER
 from geoscaffold.training.learner import Learner
 from geoscaffold.training.lora import merge_lora
@@ -25,22 +26,19 @@ TOLERANCE = {torch.float32: 1e-3, torch.bfloat16: 0.06}  # on action logits, rel
 
 def export_checkpoint(path: Path, out: Path, overwrite: bool = False, device: str | None = None) -> float:
     """Write the export, and return by how much its logits differ from the training model's."""
-    if out.exists() and (out.is_file() or any(out.iterdir())):
-        if not (out / bundle.HEADER).is_file():
-            raise InputError(f"{out}: holds other files. Choose a new or empty folder.")
-        if not overwrite:
-            raise InputError(f"{out}: already holds an export. Choose another folder, or pass --overwrite.")
-        if path.resolve().is_relative_to(out.resolve()):
-            raise InputError(f"{out}: holds the checkpoint itself, which replacing the export would delete.")
+    bundle.check_destination(path, out, overwrite)
     learner, checkpoint = Learner.load(path)
     policy = learner.policy.to(default_device(device))
     frames, actions = _probe(policy)
     expected = replay(policy, PROBE, frames, actions)
     dtype = prepare(learner, checkpoint)
     libraries = {name: version(name) for name in ("geoscaffold", "torch", "transformers")}
+    training = dict(checkpoint[HEADER]["training"])
+    if validation := checkpoint.get("callbacks", {}).get("ClosedLoop"):
+        training["closed_loop"] = validation
     with atomic(out.resolve()) as folder:
         _cast(policy, dtype)
-        bundle.save_policy(policy, folder, {"training": checkpoint[HEADER]["training"], "libraries": libraries})
+        bundle.save_policy(policy, folder, {"training": training, "libraries": libraries})
         del learner, policy  # so that two copies never share a GPU
         found = stream(Navigator.load(folder, device, compile=False), PROBE, frames, actions)
         difference = float((found - expected).abs().max())
@@ -79,7 +77,7 @@ def stream(navigator: Navigator, instruction: str, frames: np.ndarray, actions: 
     navigator.reset(instruction)
     logits = []
     for frame, action in zip(frames, actions, strict=True):
-        logits.append(navigator.decide({0: frame})[0].logits)
+        logits.append(navigator.decide({0: frame}, {0: NOTHING})[0].logits)
         navigator.override(action)
     return torch.tensor(logits)
 

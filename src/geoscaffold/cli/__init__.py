@@ -6,15 +6,17 @@ from io import TextIOWrapper
 from pkgutil import resolve_name
 
 from geoscaffold.errors import InputError, unknown
+from geoscaffold.extras import naming_extras
 
 COMMANDS = {
     "demo": ("demo:demo", "Run the whole pipeline on generated houses"),
-    "houses": ("simulators.houses.command:houses", "Generate scenes and episodes"),
+    "houses": ("simulators.houses.command:houses", "Generate scenes, episodes and questions"),
     "collect": ("collection.collect:collect", "Record expert or DAgger trajectories with their targets"),
     "annotate": ("annotation.annotate:annotate", "Add missing targets to existing trajectories"),
     "check": ("cli.check:check", "Validate and describe any input"),
     "fit": ("cli.fit:fit", "Train a depth tokenizer or a policy from --config files"),
-    "export": ("cli.export:export", "Write the deploy-only folder of a checkpoint"),
+    "export": ("cli.export:export", "Write the deploy-only folder of a checkpoint, or quantise one"),
+    "card": ("cli.export:card", "Add the scores of an evaluation to an export's model card"),
     "evaluate": ("evaluation.evaluate:evaluate", "Run an agent in closed loop and score it"),
     "score": ("evaluation.score:score", "Score paths in a submission format"),
     "answer": ("questions.answer:answer", "Answer and score questions about videos"),
@@ -39,6 +41,11 @@ def run(arguments: Sequence[str]) -> None:
         return
     if name not in COMMANDS:
         raise unknown("command", name, COMMANDS)
+    with naming_extras(f"`geoscaffold {name}`"):
+        _call(name, rest)
+
+
+def _call(name: str, rest: list[str]) -> None:
     command = resolve_name(f"geoscaffold.{COMMANDS[name][0]}")
     if name == "fit":  # Lightning has a parser of its own
         command(rest)

@@ -1,7 +1,10 @@
 """The `navigate` command."""
 
+from contextlib import ExitStack
 from json import dumps
 from pathlib import Path
+
+from geoscaffold.errors import InputError, refuse_without
 
 
 def navigate(
@@ -9,36 +12,78 @@ def navigate(
     frames: Path,
     /,
     *,
-    instruction: str,
+    instruction: str | None = None,
     json: bool = False,
     hfov: float | None = None,
+    video: Path | None = None,
+    overwrite: bool = False,
     device: str | None = None,
 ) -> None:
     """Print the action that a policy chooses at each frame of a recording.
 
     Args:
         export: An export's folder or hub name.
-        frames: A folder of images, taken in the order of their numbers, or a video.
-        instruction: The route to follow.
+        frames: A folder of images, taken in the order of their numbers; a video; or an episode that `serve` recorded.
+        instruction: The route to follow. A recorded episode has its own.
         json: Print one JSON object, with `actions` (0 stop, 1 forward, 2 left, 3 right), `names` and `probabilities`.
         hfov: The camera's horizontal field of view in degrees. A wider one than in training is cropped to it.
+        video: An .mp4 to write, of what the policy saw and chose.
+        overwrite: Replace that video if it exists.
         device: Where to run; a GPU if there is one.
     """
-    from geoscaffold.frames import fit_frame, read_frames
+    from tqdm import tqdm
+
+    from geoscaffold.captions import Captions
+    from geoscaffold.frames import fit_frame, read_frames, write_video
+    from geoscaffold.serving.recording import read_recorded
+
+    if not frames.exists():
+        raise InputError(f"{frames}: no such folder or video.")
+    if recorded := read_recorded(frames):
+        if hfov is not None:
+            raise InputError(f"{frames}: was cropped when it was recorded, so --hfov does not apply.")
+        frames, instruction = recorded.frames, recorded.instruction if instruction is None else instruction
+    if instruction is None:
+        raise InputError("Give the route to follow with --instruction.")
+    _check_video(video, frames, overwrite)
+
     from geoscaffold.navigator import Navigator
 
     navigator = Navigator.load(export, device)
     navigator.reset(instruction)
     decisions = []
-    for step, rgb in enumerate(read_frames(frames)):
-        decision = navigator.decide({0: fit_frame(rgb, navigator.rig, hfov)})[0]
-        decisions.append(decision)
-        if not json:
-            print(f"{step:>4}  {decision.action.name.lower():<8} {decision.probabilities[decision.action]:.0%}")
+    with ExitStack() as stack:
+        if video:
+            captions = Captions(navigator.rig, instruction)
+            add = stack.enter_context(write_video(video, *captions.size, captions.rate))
+        for step, rgb in enumerate(tqdm(read_frames(frames), unit="frame", delay=2, disable=None if json else True)):
+            if recorded and step == len(recorded.actions):  # it is still being recorded
+                break
+            seen = fit_frame(rgb, navigator.rig, hfov)
+            decisions.append(decision := navigator.decide({0: seen})[0])
+            line = f"{step:>4}  {decision.action.name.lower():<8} {decision.probabilities[decision.action]:.0%}"
+            if recorded and recorded.actions[step] != decision.action:
+                navigator.override(recorded.actions[step])  # the next frame shows what the robot did
+                line += f"  recorded: {recorded.actions[step].name.lower()}"
+            if video:
+                add(captions.draw(seen, step, decision))
+            if not json:
+                print(line)
     if json:
         result = {
             "actions": [int(decision.action) for decision in decisions],
             "names": [decision.action.name.lower() for decision in decisions],
             "probabilities": [decision.probabilities for decision in decisions],
         }
-        print(dumps(result))
+        print(dumps(result | ({"recorded": recorded.actions} if recorded else {})))
+
+
+def _check_video(video: Path | None, frames: Path, overwrite: bool) -> None:
+    if video is None:
+        refuse_without("--video", overwrite=overwrite)
+    elif video.suffix.lower() != ".mp4" or video.is_dir():
+        raise InputError(f"{video}: --video writes an .mp4 file.")
+    elif video.exists() and video.samefile(frames):
+        raise InputError(f"{video}: is the input. Choose another name for --video.")
+    elif video.exists() and not overwrite:
+        raise InputError(f"{video}: exists. Choose another name, or pass --overwrite.")

@@ -1,0 +1,1 @@
+"""The robot server. It imports no training code."""

@@ -1,0 +1,69 @@
+"""The navigator on a thread of its own. Frames that arrive while it is busy form the next batch."""
+
+import asyncio
+from collections import deque
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import NamedTuple
+
+import numpy as np
+
+from geoscaffold.navigator import Decision, Navigator
+from geoscaffold.schedule import check_instruction
+from geoscaffold.serving.limits import MAX_PROMPT_TOKENS, Refusal
+
+
+class _Job(NamedTuple):
+    stream: int
+    rgb: np.ndarray
+    opening: str | None  # the instruction, at an episode's first frame
+    result: "Future[Decision]"
+
+
+class Engine:
+    def __init__(self, navigator: Navigator) -> None:
+        self.navigator = navigator
+        self.frames = self.batches = 0
+        self._waiting: deque[_Job] = deque()
+        self._thread = ThreadPoolExecutor(1, "policy")
+
+    async def warm_up(self) -> None:
+        """Walk into a second window, so that no robot pays for a first pass of any kind."""
+        rig, steps = self.navigator.rig, self.navigator.policy.settings.dialogue.window_steps + 1
+        for step in range(steps):
+            await self.decide(0, np.zeros((rig.height, rig.width, 3), np.uint8), None if step else "go")
+        self.frames = self.batches = 0
+
+    def checked(self, instruction: str) -> str:
+        instruction = check_instruction(instruction)
+        tokens = len(self.navigator.policy.dialogue.first_step(instruction, 0))
+        if tokens > MAX_PROMPT_TOKENS:
+            raise Refusal(413, f"The instruction's prompt has {tokens:,} tokens; the limit is {MAX_PROMPT_TOKENS:,}.")
+        return instruction
+
+    async def decide(self, stream: int, rgb: np.ndarray, opening: str | None) -> Decision:
+        """The caller keeps to one frame at a time for each stream."""
+        job = _Job(stream, rgb, opening, Future())
+        job.result.set_running_or_notify_cancel()  # a cancelled request must not break up the others' batch
+        self._waiting.append(job)
+        self._thread.submit(self._run)
+        return await asyncio.wrap_future(job.result)
+
+    def close(self) -> None:
+        self._thread.shutdown()
+
+    def _run(self) -> None:
+        jobs = [self._waiting.popleft() for _ in range(len(self._waiting))]
+        if not jobs:
+            return
+        try:
+            for job in jobs:
+                if job.opening is not None:
+                    self.navigator.reset(job.opening, job.stream)
+            decisions = self.navigator.decide({job.stream: job.rgb for job in jobs})
+        except Exception as error:
+            for job in jobs:
+                job.result.set_exception(error)
+            return
+        self.frames, self.batches = self.frames + len(jobs), self.batches + 1
+        for job in jobs:
+            job.result.set_result(decisions[job.stream])

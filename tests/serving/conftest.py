@@ -1,0 +1,106 @@
+import queue
+import threading
+from contextlib import ExitStack, contextmanager
+from unittest.mock import patch
+
+import httpx
+import pytest
+import torch
+from building import INSTRUCTION, random_walk, small_policy
+
+from geoscaffold import bundle
+from geoscaffold.navigator import Navigator
+from geoscaffold.serving import serve
+
+
+def restless(folder, stops=False, **dialogue):
+    """A random policy whose action follows what it sees. It never stops, unless it `stops` in place of going right."""
+    policy = small_policy(**dialogue)
+    model, ids, states = policy.backbone.model, policy.dialogue.action_ids, []
+    hook = policy.backbone.decoder.norm.register_forward_hook(lambda _, __, output: states.append(output[0, -1]))
+    navigator = Navigator(policy)
+    navigator.reset(INSTRUCTION)
+    for frame in random_walk(12)[0]:
+        navigator.act(frame)
+    hook.remove()
+    head, usual = model.lm_head.weight.detach().clone(), torch.stack(states).mean(0)
+    head[ids] -= (head[ids] @ usual)[:, None] * usual / usual.square().sum()
+    head[ids[0]] = head[ids[1:]].mean(0)
+    if stops:
+        head[[ids[0], ids[3]]] = head[[ids[3], ids[0]]]
+    model.lm_head.weight = torch.nn.Parameter(head)
+    model.config.tie_word_embeddings = model.config.get_text_config().tie_word_embeddings = False
+    bundle.save_policy(policy, folder, {})
+    return folder
+
+
+@pytest.fixture(scope="session")
+def endless(tmp_path_factory):
+    return restless(tmp_path_factory.mktemp("endless"))
+
+
+@pytest.fixture(scope="session")
+def stopping(tmp_path_factory):
+    return restless(tmp_path_factory.mktemp("stopping"), stops=True)
+
+
+@pytest.fixture(scope="session")
+def striding(tmp_path_factory):
+    return restless(tmp_path_factory.mktemp("striding"), actions_per_turn=4)
+
+
+@pytest.fixture(scope="session")
+def alone():
+    """The decisions of a navigator of its own, with no server."""
+    navigators = {}
+
+    def decisions(export, frames, instruction=INSTRUCTION):
+        if export not in navigators:
+            navigators[export] = Navigator.load(export, "cpu")
+        navigators[export].reset(instruction)
+        return [navigators[export].decide({0: frame})[0] for frame in frames]
+
+    return decisions
+
+
+@pytest.fixture(scope="session")
+def running(cli):
+    """Run `geoscaffold serve` in a thread, on a free port of loopback, and yield an HTTP client for it."""
+
+    @contextmanager
+    def run(export, *options):
+        made, build = queue.Queue(), serve.http_server
+
+        def capture(*arguments):
+            server = build(*arguments)
+            start = server.run
+            server.run = lambda sockets: made.put((server, sockets[0].getsockname()[1])) or start(sockets)
+            return server
+
+        def command():
+            try:
+                cli("serve", export, "--port", 0, "--device", "cpu", *options)
+            except BaseException as error:
+                made.put(error)
+
+        thread = threading.Thread(target=command, daemon=True)
+        with patch.object(serve, "http_server", capture):
+            thread.start()
+            if isinstance(result := made.get(timeout=300), BaseException):
+                raise result
+        server, port = result
+        try:
+            with httpx.Client(base_url=f"http://127.0.0.1:{port}", trust_env=False, timeout=60) as http:
+                http.url = f"http://127.0.0.1:{port}"
+                yield http
+        finally:
+            server.should_exit = True
+            thread.join()
+
+    return run
+
+
+@pytest.fixture
+def served(running):
+    with ExitStack() as stack:
+        yield lambda *arguments: stack.enter_context(running(*arguments))
