@@ -26,7 +26,7 @@ class Streams:
 
     def encode(self, frames: Tensor) -> Tensor:
         frames = frames.to(self.policy.device, non_blocking=True)
-        if self._graphs and len(frames) <= GRAPHED_ROWS:
+        if self._graphs and self.policy.capturable and len(frames) <= GRAPHED_ROWS:
             return self._graphs(self.policy.encode, frames)
         return self.policy.encode(frames)
 

@@ -12,7 +12,7 @@ from torch import Tensor
 
 from geoscaffold.frames import fit_frame
 from geoscaffold.rig import Rig
-from geoscaffold.scans import Scan
+from geoscaffold.scans import PointSettings, Scan
 from geoscaffold.schedule import DialogueSettings
 
 IGNORED = -100  # a label that counts in no loss
@@ -74,6 +74,16 @@ class Exchange:
     steps: tuple[int, ...]  # tells its frames apart
     cloud: np.ndarray | None = None  # the scanned room, as `scans` describes points
     counted: bool = True
+
+
+@dataclass(frozen=True)
+class Needs:
+    """What a model asks of its batches, beyond frames and targets."""
+
+    points: PointSettings | None = None  # scans and clouds, where the data has them
+    always_points: bool = False  # every trajectory must have them
+    digests: bool = False
+    plain_frames: bool = False  # it would not see any augmentation
 
 
 @dataclass

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 import torch
+from lightning.pytorch.utilities import rank_zero_info
 
 from geoscaffold.data.augment import DRAWS, augment_colour
 from geoscaffold.data.loading import Draw, SampleData, Source, refuse_evaluation_data, shrink
@@ -18,11 +19,12 @@ from geoscaffold.data.trajectories import Trajectories
 from geoscaffold.errors import InputError
 from geoscaffold.frames import fit_frame
 from geoscaffold.rig import Rig, named_rig
-from geoscaffold.scans import PointSettings, Scan, Sensors, scan
+from geoscaffold.scans import Scan, Sensors, scan
 from geoscaffold.schedule import DialogueSettings
-from geoscaffold.window import IGNORED, Batch, Window, walk_key
+from geoscaffold.window import IGNORED, Batch, Needs, Window, walk_key
 
 SENSED = {"depth", "pose"}  # what a point cloud is fused from
+NO_NEEDS = Needs()
 
 
 def open_source(source: Source, targets: Sequence[str]) -> Trajectories:
@@ -49,11 +51,10 @@ class Windows:
         rig: Rig,
         target_sizes: Mapping[str, int],
         asked: Sequence[QuestionFile | Summaries] = (),
-        points: PointSettings | None = None,
-        digests: bool = False,
+        needs: Needs = NO_NEEDS,
     ) -> None:
         self.sources, self.dialogue, self.rig, self.target_sizes = sources, dialogue, rig, target_sizes
-        self.asked, self.points, self.digests = asked, points, digests
+        self.asked, self.points, self.digests = asked, needs.points, needs.digests
         self._ends = [np.cumsum(-(-s.lengths // dialogue.window_steps) * s.instruction_counts) for s in sources]
         self.sizes = [int(ends[-1]) for ends in self._ends] + [len(source) for source in asked]
 
@@ -71,6 +72,9 @@ class Windows:
         if self.digests:
             batch.digests = [hashlib.sha1(rgb.tobytes()).hexdigest() for rgb in (*batch.frames.numpy(), *videos)]
         return batch
+
+    def last_window(self, source: int, trajectory: int) -> Draw:
+        return Draw(source, int(self._ends[source][trajectory]) - 1, None, True)
 
     def _walked(self, draws: Sequence[Draw]) -> Batch:
         windows, history, turns, history_colour, turn_colour = [], [], [], [], []
@@ -172,14 +176,20 @@ class NavigationData(SampleData):
 
     def setup(self, stage: str) -> None:
         module: Any = self.trainer and self.trainer.lightning_module
-        self.open(module.dialogue, module.target_sizes)
+        self.open(module.dialogue, module.target_sizes, module.needs)
 
-    def open(self, dialogue: DialogueSettings, target_sizes: Mapping[str, int]) -> None:
-        train, val = ([open_source(s, list(target_sizes)) for s in group] for group in (self.walks, self.val_walks))
+    def open(self, dialogue: DialogueSettings, target_sizes: Mapping[str, int], needs: Needs = NO_NEEDS) -> None:
+        if self.augment and needs.plain_frames and self.walks:
+            raise InputError("data.augment would do nothing, as frozen encoders see unchanged frames. Set it to false.")
+        required = sorted({*target_sizes, *(SENSED if needs.always_points else ())})
+        train, val = ([open_source(s, required) for s in group] for group in (self.walks, self.val_walks))
         files = [QuestionFile(source, training=True) for source in self.questions]
         val_files = [QuestionFile(source, training=False) for source in self.val_questions]
         if target_sizes and not train:
             raise InputError("model.scaffold learns from trajectories, and data.sources is empty. Set it to null.")
+        pointless = [source.path for source in train if not source.targets >= SENSED]
+        for path in pointless + [file.path for file in files if not file.rooms] if needs.points else []:
+            rank_zero_info(f"{path}: has neither depth and poses nor scanned rooms, so it gets no episodic loss.")
         if train or val:
             self.rig = (train + val)[0].rig
         else:  # the paper's camera, but with no more pixels than the videos have
@@ -195,8 +205,10 @@ class NavigationData(SampleData):
                     f"{source.path}: its camera or steps differ from {(train + val)[0].path}'s: {'; '.join(changed)}."
                 )
         summaries = [Summaries(source) for source in train if self.summaries]
-        self.train_set = Windows(train, dialogue, self.rig, target_sizes, [*files, *summaries])
-        self.val_set = Windows(val, dialogue, self.rig, target_sizes, val_files) if self.val_sources else self.train_set
+        self.train_set = Windows(train, dialogue, self.rig, target_sizes, [*files, *summaries], needs)
+        self.val_set = (
+            Windows(val, dialogue, self.rig, target_sizes, val_files, needs) if self.val_sources else self.train_set
+        )
 
     def summary(self) -> list[dict[str, Any]]:
         """What was trained on, for checkpoints and exports."""

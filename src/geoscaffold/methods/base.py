@@ -10,7 +10,7 @@ from geoscaffold.dialogue import Segment
 from geoscaffold.scans import PointSettings, Scan
 
 # Name to deployed half, in the order in which their segments stand in a turn.
-METHODS = {"scaffold": "geoscaffold.methods.scaffold.queries:Queries"}
+METHODS = {"veme": "geoscaffold.methods.veme.memory:Memory", "scaffold": "geoscaffold.methods.scaffold.queries:Queries"}
 
 
 class Past(NamedTuple):
@@ -31,6 +31,7 @@ class Method(nn.Module):
         self.opening: list[Segment] = []  # follow the prompt in each window
         self.turn: list[Segment] = []  # follow the frame in each turn
         self.replaces_tower = False  # whether `see` makes the frame features without the backbone
+        self.capturable = True  # whether `frozen` can run inside a CUDA graph
         self.points: PointSettings | None = None  # set if it needs depth and pose even at inference
 
     def frozen(self, frames: Tensor) -> dict[str, Tensor]:

@@ -1,4 +1,4 @@
-"""A policy with the training-only halves of its methods, and the objective of Equation 9."""
+"""A policy with the training-only halves of its methods, and the objective: GeoScaffold's Equation 9, VEME's 12."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass
@@ -14,6 +14,8 @@ from geoscaffold.backbones.loading import describe, family_of, rebuild
 from geoscaffold.dialogue import ANSWER
 from geoscaffold.methods.scaffold.heads import Heads, ScaffoldSettings
 from geoscaffold.methods.supervision import Term
+from geoscaffold.methods.veme.losses import Alignment
+from geoscaffold.methods.veme.settings import TrainedSettings
 from geoscaffold.policy import Policy, PolicySettings
 from geoscaffold.training.checkpoints import HEADER, POLICY, read_checkpoint
 from geoscaffold.training.lora import LoraSettings
@@ -36,6 +38,10 @@ class Structure:
     def scaffold(self) -> ScaffoldSettings | None:
         return self.policy.methods.get("scaffold")
 
+    @property
+    def veme(self) -> TrainedSettings | None:
+        return self.policy.methods.get("veme")
+
     def to_dict(self) -> dict[str, Any]:
         stored = asdict(self)
         if self.scaffold:  # its weights are in the checkpoint, so the file may move or go
@@ -44,7 +50,7 @@ class Structure:
 
     @classmethod
     def from_dict(cls, stored: Mapping[str, Any]) -> "Structure":
-        policy = PolicySettings.from_dict(stored["policy"], {"scaffold": ScaffoldSettings})
+        policy = PolicySettings.from_dict(stored["policy"], {"scaffold": ScaffoldSettings, "veme": TrainedSettings})
         return cls(policy, stored["lora"] and LoraSettings(**stored["lora"]), stored["tokenizer"], stored["dtype"])
 
 
@@ -66,6 +72,15 @@ class Learner(nn.Module):
         if structure.scaffold and structure.scaffold.reconstruct:
             tokenizer = build_tokenizer(structure.tokenizer) if structure.tokenizer else None
             self.supervision["scaffold"] = Heads(structure.scaffold, backbone, tokenizer)
+        if structure.veme:  # last, because it exchanges gradients between ranks
+            self.supervision["veme"] = Alignment(structure.veme, self.policy.methods["veme"], backbone.width)
+        for parameter in self.policy.methods.parameters():
+            if parameter.requires_grad:  # what starts from scratch keeps full precision over bf16 weights
+                parameter.data = parameter.data.float()
+        if not self.policy.uses_tower:
+            reading = {*backbone.decoder.parameters(), *backbone.model.get_output_embeddings().parameters()}
+            for parameter in set(backbone.parameters()) - reading:
+                parameter.requires_grad_(False)
 
     @classmethod
     def load(cls, path: Path) -> tuple["Learner", dict[str, Any]]:

@@ -6,26 +6,30 @@ from pathlib import Path
 from typing import Any, Literal
 
 import torch
+from safetensors.torch import load_file
 from torch import Tensor, nn
 
+from geoscaffold import bundle
 from geoscaffold.attention import check_kernel
-from geoscaffold.backbones.loading import BackboneSettings, family_of
+from geoscaffold.backbones.loading import SMALL, BackboneSettings, family_of
 from geoscaffold.errors import InputError
 from geoscaffold.methods.scaffold.heads import ScaffoldSettings
+from geoscaffold.methods.veme.settings import POINTS, SEMANTIC, VemeSettings
 from geoscaffold.policy import PolicySettings
 from geoscaffold.schedule import DialogueSettings
 from geoscaffold.training.checkpoints import HEADER, POLICY, read_checkpoint
 from geoscaffold.training.execution import prepare_for_training
+from geoscaffold.training.features import CacheSettings, FeatureCache
 from geoscaffold.training.learner import Learner, Losses, Structure, weights_of
 from geoscaffold.training.lora import LoraSettings
 from geoscaffold.training.optimizer import OptimizerSettings
 from geoscaffold.training.stage import Stage
 from geoscaffold.training.tokenizer import read_tokenizer
-from geoscaffold.window import Batch
+from geoscaffold.window import Batch, Needs
 
 
 class PolicyModule(Stage):
-    """Trains a streaming navigation policy.
+    """Trains a streaming navigation policy, which may also learn to answer questions.
 
     Args:
         backbone: The Video-LLM.
@@ -38,6 +42,9 @@ class PolicyModule(Stage):
         attention: `flex_attention` packs windows and needs a GPU; `sdpa` pads them; `auto` picks by device.
         compile: Compile the repeated blocks; null does so on a GPU.
         checkpointing: Share of the blocks that recompute their activations instead of keeping them.
+        veme: VEME's encoders, memories and losses; null trains without them.
+        freeze_backbone: Train only what the methods add.
+        feature_cache: Where the features of frozen encoders are kept.
     """
 
     kind = POLICY
@@ -55,6 +62,9 @@ class PolicyModule(Stage):
         attention: str = "auto",
         compile: bool | None = None,
         checkpointing: float = 0.0,
+        veme: VemeSettings | None = None,
+        freeze_backbone: bool = False,
+        feature_cache: CacheSettings = CacheSettings(),
     ) -> None:
         super().__init__(optimizer)
         # The networks are built later, so that every mistake known by then is reported before a download starts.
@@ -62,6 +72,12 @@ class PolicyModule(Stage):
         check_kernel(attention)
         if not 0 <= checkpointing <= 1:
             raise InputError(f"model.checkpointing is a share from 0 to 1, not {checkpointing}.")
+        if freeze_backbone and (lora or not (veme or scaffold)):
+            raise InputError("model.freeze_backbone needs a method to train, and model.lora set to null.")
+        self.veme = veme.chosen(small=backbone.weights == SMALL) if veme else None
+        if self.veme and SEMANTIC in self.veme.used and optimizer.vision_rate:
+            raise InputError(f"optimizer.vision_rate: {self.veme.semantic} replaces the backbone's tower. Set it to 0.")
+        self.freeze_backbone, self.cache_settings = freeze_backbone, feature_cache
         self.backbone_settings, self.dialogue, self.scaffold, self.lora = backbone, dialogue, scaffold, lora
         self.init_from, self.weights_dtype, self.attention = init_from, dtype, attention
         self.compiled, self.checkpointing = compile, checkpointing
@@ -72,6 +88,18 @@ class PolicyModule(Stage):
     def target_sizes(self) -> dict[str, int]:
         """The targets that the data must supply, and the side of each."""
         return self.scaffold.target_sizes if self.scaffold else {}
+
+    @property
+    def needs(self) -> Needs:
+        """What else the data is to supply."""
+        if not (veme := self.veme):
+            return Needs()
+        return Needs(
+            points=veme.cloud(veme.points) if POINTS in veme.used else None,
+            always_points=veme.append_episodic,
+            digests=bool(self.cache_settings.gigabytes and veme.frozen_roles - {POINTS}),
+            plain_frames=SEMANTIC in veme.frozen_roles,
+        )
 
     @property
     def on_cuda(self) -> bool:
@@ -91,22 +119,42 @@ class PolicyModule(Stage):
             raise InputError("model.attention: flex_attention has no backward pass on a CPU. Use auto or sdpa.")
         backbone = self.backbone_settings.build(getattr(torch, self.weights_dtype))
         tower = self._tower_parameters(backbone)
-        methods = {"scaffold": self.scaffold} if self.scaffold else {}
+        both = {"scaffold": self.scaffold, "veme": self.veme and self.veme.described()}
+        methods = {name: settings for name, settings in both.items() if settings}
         policy = PolicySettings(self.backbone_settings.name, backbone.frame_size, self.data.rig, self.dialogue, methods)
         structure = Structure(policy, self.lora, self._tokenizer[0] if self._tokenizer else None, self.weights_dtype)
         self.learner = Learner(backbone, structure).train()
         for parameter in tower:
-            parameter.requires_grad_(self.optimizer_settings.vision_rate != 0)
+            parameter.requires_grad_(self.optimizer_settings.vision_rate != 0 and self.learner.policy.uses_tower)
+        if self.freeze_backbone:
+            backbone.requires_grad_(False)
+        self._load_exported_methods()
         if self._start:
             self._load_start(self._start)
         if self._tokenizer:
             self.learner.supervision["scaffold"].tokenizer.load_state_dict(self._tokenizer[1])
+        if self.veme:
+            self.learner.supervision["veme"].load_encoders(self.learner.policy.methods["veme"])
         self._start = self._tokenizer = None
+        if self.needs.digests:
+            cache, trainer = self.cache_settings, self.trainer
+            folder = cache.folder or Path(trainer.default_root_dir, "features")
+            self.learner.policy.recall = FeatureCache(
+                folder, cache.gigabytes, self.learner.policy, trainer.precision, trainer.world_size
+            )
 
         prepare_for_training(self, self.learner, self.checkpointing, self.compiled)
 
     def configure_optimizers(self) -> Any:
         return self.optimizer_settings.build(self._rated_parameters(), self.trainer.estimated_stepping_batches)
+
+    def on_train_start(self) -> None:
+        super().on_train_start()
+        self.on_train_epoch_end()
+
+    def on_train_epoch_end(self) -> None:
+        if isinstance(cache := self.learner.policy.recall, FeatureCache):
+            cache.refresh()
 
     def training_step(self, batch: Batch, index: int) -> Tensor:
         losses = self._losses(batch)
@@ -146,12 +194,16 @@ class PolicyModule(Stage):
         projecting = {parameter for module in backbone.projectors for parameter in module.parameters()}
         return [p for p in backbone.vision_tower.parameters() if p.requires_grad and p not in projecting]
 
+    def _load_exported_methods(self) -> None:
+        """Training that goes on from an export keeps what its methods have learned."""
+        path, methods = Path(self.backbone_settings.weights or "", bundle.METHOD_WEIGHTS), self.learner.policy.methods
+        if self.backbone_settings.weights and path.is_file():
+            methods.load_state_dict(_fitting(load_file(path), methods.state_dict()), strict=False)
+
     def _load_start(self, weights: dict[str, Tensor]) -> None:
         """Every weight of the backbone must be there. A method that the earlier run lacked starts afresh."""
         ours = self.learner.state_dict()
-        fitting = {
-            name: values for name, values in weights.items() if name in ours and ours[name].shape == values.shape
-        }
+        fitting = _fitting(weights, ours)
         unmatched = (ours.keys() | weights.keys()) - fitting.keys()
         if wrong := sorted(name for name in unmatched if name.startswith("policy.backbone.")):
             raise InputError(
@@ -159,3 +211,7 @@ class PolicyModule(Stage):
                 "Export it and give the export as model.backbone.weights instead."
             )
         self.learner.load_state_dict(fitting, strict=False)
+
+
+def _fitting(weights: dict[str, Tensor], ours: dict[str, Tensor]) -> dict[str, Tensor]:
+    return {name: values for name, values in weights.items() if name in ours and ours[name].shape == values.shape}

@@ -1,0 +1,16 @@
+# An overlay for geoscaffold.yaml or baseline.yaml: StreamVLN's second stage, which adds DAgger data and questions
+# about videos, at 32 frames each. Its image-text documents (MMC4) are left out. Each sample is seen once.
+model:
+  init_args:
+    dialogue:
+      question_frames: 32
+data:
+  init_args:
+    sources: [data/trajectories/R2R, data/trajectories/RxR, data/trajectories/dagger]
+    questions:
+      - path: data/questions/llava_video_178k.json
+        videos: data/LLaVA-Video-178K
+      - path: data/questions/scanqa_train.json
+        videos: data/scannet/frames
+      - path: data/questions/sqa3d_train.json
+        videos: data/scannet/frames

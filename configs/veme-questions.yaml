@@ -1,0 +1,7 @@
+# An overlay for veme.yaml: the paper's public question data beside navigation, with ScanNet's rooms as point clouds.
+data:
+  init_args:
+    questions:
+      - path: data/questions/ScanQA_v1.0_train.json
+        videos: data/scannet/frames
+        rooms: data/scannet/scans
