@@ -45,6 +45,8 @@ variants:
     train:
       data.questions: ["${tours}/train/train_tours.jsonl"]
       model.dialogue.question_frames: 8
+      model.lora: null # adapters would leave a backbone that starts from scratch random
+      model.optimizer.warmup: 0.03
   untrained:
     train: {model.dialogue.question_frames: 8}
   forward: {evaluate.rig: small}

@@ -12,6 +12,7 @@ inputs:
 
 variants:
   extra-data: {config: configs/data/extra.yaml}
+  veme: {config: [configs/veme.yaml, configs/veme-questions.yaml]}
   untrained:
     seeds: [0] # published weights do not depend on it
     train: {model.backbone.weights: Qwen/Qwen2.5-VL-7B-Instruct}

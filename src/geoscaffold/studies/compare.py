@@ -56,7 +56,7 @@ def compare(design: Design, cells: Sequence[Cell], faults: Mapping[Path, str]) -
                 "variant": variant.name,
                 "label": variant.label,
                 "backbone": backbone and backbone.rpartition("/")[2].removesuffix(".yaml"),
-                "against": other and grid[other][0].variant.label,  # type: ignore[index]
+                "against": other and grid[other][0].variant.label,
                 "planned_seeds": len({cell.seed for cell in grid[key]}),
                 "scores": scores,
             }
