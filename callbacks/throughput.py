@@ -9,10 +9,10 @@ from lightning.pytorch import Callback, LightningModule, Trainer
 
 
 class Throughput(Callback):
-    """Logs `speed/turns_per_s` (in Stage I, `maps_per_s`) over all processes, `memory_gib` and `hours_left`.
+    """Logs `speed/turns_per_s` (in Stage I, `maps_per_s`; a video's questions are one turn), memory and time left.
 
-    Each covers the steps since the last log, less validation. Memory is the fullest GPU's peak, or on a CPU what the
-    largest process holds.
+    The speed is that of all processes since the last log, less validation. Memory is the fullest GPU's peak, or on a
+    CPU what the largest process holds.
     """
 
     def __init__(self) -> None:
@@ -29,7 +29,10 @@ class Throughput(Callback):
 
     def on_train_batch_end(self, trainer: Any, module: Any, outputs: Any, batch: Any, batch_idx: int) -> None:
         policy = hasattr(batch, "windows")
-        self._count += sum(len(window.turn_steps) for window in batch.windows) if policy else len(batch.names)
+        if policy:
+            self._count += sum(len(window.turn_steps) for window in batch.windows) + len(batch.exchanges)
+        else:
+            self._count += len(batch.names)
         steps = trainer.global_step - self._step
         if not steps or not trainer.log_every_n_steps or trainer.global_step % trainer.log_every_n_steps:
             return

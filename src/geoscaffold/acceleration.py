@@ -11,6 +11,8 @@ from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint
 from transformers.modeling_layers import GradientCheckpointingLayer
 
+from geoscaffold.scans import NOTHING
+
 LONG_INSTRUCTION = "go " * 256  # longer than nearly all of RxR's in English
 
 
@@ -68,7 +70,7 @@ def warm_up(navigator: Any) -> None:
         for stream in range(streams):
             navigator.reset(instruction, stream)
         for _ in range(steps):
-            navigator.decide(dict.fromkeys(range(streams), frame))
+            navigator.decide(dict.fromkeys(range(streams), frame), dict.fromkeys(range(streams), NOTHING))
 
 
 class Graphs:

@@ -15,7 +15,7 @@ from geoscaffold.training.policy import PolicyModule
 from geoscaffold.window import IGNORED
 
 PRELOAD = [
-    *("geoscaffold.cli.fit", "geoscaffold.training.policy", "geoscaffold.callbacks.export"),
+    *("geoscaffold.cli.trainer", "geoscaffold.training.policy", "geoscaffold.callbacks.export"),
     *("geoscaffold.backbones.qwen3_vl", "geoscaffold.data.windows", "transformers.models.auto.tokenization_auto"),
 ]
 

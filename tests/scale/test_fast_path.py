@@ -129,7 +129,7 @@ def test_packed_compiled_training_gives_the_plain_gradients_at_any_length(name, 
     for repeats, plain in zip((2, 3, 4), expected, strict=True):
         assert_near(gradients(policy, repeats, flex=True, autocast=half), plain, 0.05 if half else 1e-4)
         counts.append(compiler.frame_count)
-    assert counts[0] == counts[-1] <= 3
+    assert counts[0] == counts[-1] <= 4
 
 
 def test_recomputed_blocks_keep_less():

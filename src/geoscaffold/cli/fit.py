@@ -1,201 +1,32 @@
-"""`lightning fit`: Lightning's own command line, with a run folder that resumes and is never overwritten unasked."""
+"""`lightning fit`. Lightning takes seconds to import, so the short help is answered here."""
 
-import json
-import os
-import re
-import signal
-import sys
-import warnings
 from collections.abc import Sequence
-from contextlib import nullcontext
-from importlib.resources import files
-from pathlib import Path
-from typing import Any, NoReturn
 
-from jsonargparse._deprecated import JsonargparseDeprecationWarning
-from lightning.pytorch.callbacks import TQDMProgressBar
-from lightning.pytorch.cli import LightningArgumentParser, LightningCLI
-from lightning.pytorch.loggers import TensorBoardLogger
-from lightning.pytorch.plugins.io import TorchCheckpointIO
-from lightning.pytorch.strategies import DDPStrategy, SingleDeviceStrategy
-from lightning.pytorch.utilities.exceptions import SIGTERMException
+HELP = """\
+usage: lightning fit --config FILE [--config FILE ...] [--OPTION VALUE ...]
 
-from geoscaffold.callbacks.checkpoint import LastCheckpoint, last_checkpoint
-from geoscaffold.callbacks.closed_loop import ClosedLoop
-from geoscaffold.callbacks.failure import EndTogether
-from geoscaffold.callbacks.throughput import Throughput
-from geoscaffold.cli.suggestions import suggestion
-from geoscaffold.data.loading import SampleData
-from geoscaffold.errors import InputError, unknown
-from geoscaffold.files import claim, write_text
-from geoscaffold.training.checkpoints import joined, open_checkpoint, remove_shards, write_checkpoint
-from geoscaffold.training.sharding import Sharded
-from geoscaffold.training.stage import Stage
+Train a depth tokenizer or a policy. The same command resumes the run.
 
-# How a run is computed may change when it resumes; what it computes may not.
-EXECUTION = {"attention", "compile", "checkpointing", "batch_size", "workers", "val_sources", "val_samples"}
-PROGRAM = "lightning fit"
-STRATEGIES = ("auto", "ddp", "ddp_find_unused_parameters_true", "fsdp")
-ADVICE = (
-    r".*does not have many workers",
-    r".*is smaller than the logging interval",
-    r".*resuming from a checkpoint that ended before the epoch ended",  # the data module keeps its own place
-    r".*Trying to infer the `batch_size`",
-    r".*LeafSpec",
-    r"LightningCLI's args parameter",
-)
+  --config FILE     A stage, then any overlays. Later files and options override earlier ones.
+                    Stages: configs/tokenizer.yaml, geoscaffold.yaml, baseline.yaml and veme.yaml.
+                    Overlays: the files in configs/backbone/, configs/ablation/ and configs/hardware/.
+  --out DIR         The run's folder.
+  --overwrite       Empty the run's folder and start afresh.
+  --ckpt_path FILE  Resume from this checkpoint instead of the last.
+  --print_config    Print every setting with its value, and stop.
+  --help-all        Describe the trainer's, the checkpoints' and closed-loop validation's options.
+  --model.help CLASS, --data.help CLASS
+                    Describe the options of a class that a stage's file names.
+
+Any setting can be given by its dotted name:
+
+  --data.sources "[data/R2R, data/RxR]"  --model.optimizer.rate 1e-5  --trainer.devices 8  --trainer.strategy fsdp"""
 
 
 def fit(arguments: Sequence[str]) -> None:
-    with warnings.catch_warnings():
-        for message in ADVICE:
-            warnings.filterwarnings("ignore", message)
-        warnings.filterwarnings("ignore", category=JsonargparseDeprecationWarning)  # of calls that Lightning makes
-        try:
-            cli = _CommandLine(
-                Stage,
-                SampleData,
-                args=[_shipped(argument) for argument in arguments],
-                run=False,
-                subclass_mode_model=True,
-                subclass_mode_data=True,
-                seed_everything_default=0,
-                save_config_callback=None,
-                auto_configure_optimizers=False,
-                load_from_checkpoint_support=False,
-                parser_kwargs={"prog": PROGRAM, "description": "Train a depth tokenizer or a policy."},
-            )
-        except ValueError as error:  # the parser wraps what constructors raise
-            raise _cause(error) from None
-        strategy: Any = cli.trainer.strategy
-        launches = cli.trainer.num_devices > 1 and not strategy.cluster_environment.creates_processes_externally
-        if launches and sys.argv[2:] != list(arguments):
-            raise InputError(
-                "Lightning starts a process for each device by repeating the command line, which here is not "
-                "`lightning fit`. Run that, or set trainer.devices to 1."
-            )
-        try:
-            cli.train()
-        except SIGTERMException:  # its status is 0, which would pass for a finished run
-            sys.exit(128 + signal.SIGTERM)
+    if not arguments or {"-h", "--help"} & set(arguments):
+        print(HELP)
+        return
+    from geoscaffold.cli.trainer import train
 
-
-class _Checkpoints(TorchCheckpointIO):
-    def save_checkpoint(self, checkpoint: dict[str, Any], path: Any, storage_options: Any = None) -> None:
-        write_checkpoint(checkpoint, Path(path))
-
-    def load_checkpoint(self, path: Any, *_: Any, **__: Any) -> dict[str, Any]:
-        return joined(open_checkpoint(Path(path)))
-
-    def remove_checkpoint(self, path: Any) -> None:
-        super().remove_checkpoint(path)
-        remove_shards(Path(path))
-
-
-class _Parser(LightningArgumentParser):
-    def parse_args(self, args: Any = None, *others: Any, **options: Any) -> Any:
-        if args and self.prog != PROGRAM:  # jsonargparse hands a nested `null` on as Python spells it
-            args = [re.sub(r"^(--[\w.]+)=None$", r"\1=null", argument) for argument in args]
-        return super().parse_args(args, *others, **options)
-
-    def error(self, message: str, ex: Exception | None = None) -> NoReturn:
-        cause = _cause(ex) if ex else None
-        if isinstance(cause, InputError):
-            raise cause
-        # The parsers of a model's own options, which are of this class too, know them without their prefix.
-        options = [name[2:] for name in self._option_string_actions if name.startswith("--") and self.prog == PROGRAM]
-        raise InputError(message + suggestion(message, options, {"model": Stage, "data": SampleData}))
-
-
-class _CommandLine(LightningCLI):
-    def init_parser(self, **options: Any) -> LightningArgumentParser:
-        parser = _Parser(**options)
-        parser.add_argument("-c", "--config", action="config", help="A YAML file. Later ones override earlier ones.")
-        return parser
-
-    def add_arguments_to_parser(self, parser: LightningArgumentParser) -> None:
-        parser.add_argument("--out", type=str, required=True, help="The run's folder. The same command resumes it.")
-        parser.add_argument("--overwrite", action="store_true", help="Empty the run's folder and start afresh.")
-        parser.add_argument("--ckpt_path", type=str | None, help="Resume from this checkpoint instead of the last.")
-        parser.add_lightning_class_args(LastCheckpoint, "checkpoint")
-        parser.add_lightning_class_args(ClosedLoop, "closed_loop")
-        parser.set_defaults(
-            {
-                "trainer.use_distributed_sampler": False,  # the data module shares out its own batches
-                "trainer.num_sanity_val_steps": 0,
-                "trainer.log_every_n_steps": 10,
-                "trainer.enable_model_summary": False,
-            }
-        )
-
-    def instantiate_trainer(self, **options: Any) -> Any:
-        out, settings = self.config.out, self.config_init.trainer
-        if settings.default_root_dir is not None:
-            raise InputError("Name the run's folder with --out, not with trainer.default_root_dir.")
-        if settings.logger in (None, True):
-            options["logger"] = TensorBoardLogger(out, name="", version="tensorboard", default_hp_metric=False)
-        callbacks = self.trainer_defaults["callbacks"] = [Throughput(), EndTogether()]
-        if settings.enable_progress_bar is not False:
-            callbacks.append(TQDMProgressBar(refresh_rate=1 if sys.stdout.isatty() else 200))
-        options["strategy"] = _strategy(settings.strategy)
-        plugins = (
-            settings.plugins if isinstance(settings.plugins, list) else [settings.plugins] * bool(settings.plugins)
-        )
-        trainer = super().instantiate_trainer(**options, default_root_dir=out, plugins=[*plugins, _Checkpoints()])
-        if isinstance(trainer.strategy, DDPStrategy):  # else every gradient is kept twice
-            trainer.strategy._ddp_kwargs.setdefault("gradient_as_bucket_view", True)
-        return trainer
-
-    def train(self) -> None:
-        out, overwrite, last = Path(self.config.out), self.config.overwrite, last_checkpoint(self.trainer)
-        if overwrite and any(
-            _inside(path, out) for path in (self.config.ckpt_path, getattr(self.model, "init_from", None))
-        ):
-            raise InputError(f"{out}: --overwrite would delete the checkpoint that this run starts from.")
-        resume = self.config.ckpt_path or (last if last.exists() and not overwrite else None)
-        first = not any(int(os.environ.get(name, 0)) for name in ("RANK", "SLURM_PROCID", "NODE_RANK", "LOCAL_RANK"))
-        # A run that failed before its first checkpoint has no results to protect.
-        fresh = not any(last.parent.glob("[!.]*.ckpt"))
-        with claim(out, "run", 1, self._identity(), overwrite, unfinished=fresh) if first else nullcontext():
-            if first:
-                write_text(out / "config.yaml", self._dump("yaml"))
-            self.trainer.fit(self.model, datamodule=self.datamodule, ckpt_path=resume)
-
-    def _dump(self, format: str) -> str:
-        config = self.config.clone()
-        config.overwrite, config.ckpt_path = False, None
-        return self.parser.dump(config, format=format, skip_unset=False)
-
-    def _identity(self) -> dict[str, Any]:
-        config = json.loads(self._dump("json"))
-        identity = {"seed_everything": config["seed_everything"]}
-        for part in ("model", "data"):
-            identity |= {f"{part}.{k}": v for k, v in config[part]["init_args"].items() if k not in EXECUTION}
-        return identity
-
-
-def _strategy(wanted: Any) -> Any:
-    if wanted == "fsdp":
-        return Sharded()
-    if wanted in STRATEGIES or isinstance(wanted, Sharded | DDPStrategy | SingleDeviceStrategy):
-        return wanted
-    raise unknown("trainer.strategy", wanted if isinstance(wanted, str) else type(wanted).__name__, STRATEGIES)
-
-
-def _inside(path: str | Path | None, folder: Path) -> bool:
-    return path is not None and Path(path).resolve().is_relative_to(folder.resolve())
-
-
-def _cause(error: BaseException) -> BaseException:
-    """The `InputError` behind an error, or else the error itself."""
-    inner: BaseException | None = error
-    while inner and not isinstance(inner, InputError):
-        inner = inner.__cause__ or inner.__context__
-    return inner or error
-
-
-def _shipped(argument: str) -> str:
-    """`configs/NAME.yaml` means the installed copy wherever there is no such file."""
-    installed = Path(str(files("geoscaffold")), argument)
-    missing = argument.startswith("configs/") and not Path(argument).exists()
-    return str(installed) if missing and installed.is_file() else argument
+    train(["--help" if argument == "--help-all" else argument for argument in arguments])

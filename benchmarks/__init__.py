@@ -1,0 +1,1 @@
+"""`make bench`: our speed beside stock transformers, and that of the rest of the pipeline."""
