@@ -20,8 +20,10 @@ class Term(NamedTuple):
 class Supervision(nn.Module, ABC):
     """Computes losses from the named spans and notes of a pass. Export drops it whole.
 
-    It returns the same names for every batch, even one without turns, since ranks average them together.
+    In validation it returns the same names for every batch, even one without turns, since ranks average them together.
     """
+
+    reads_questions = False  # otherwise, training skips it for a batch without turns
 
     @abstractmethod
     def forward(self, outputs: Outputs, batch: Batch) -> dict[str, Term]: ...

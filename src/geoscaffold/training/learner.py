@@ -120,6 +120,8 @@ class Learner(nn.Module):
         }
         turns = sum(opens for _, _, opens in rows)
         for supervision in self.supervision.values():
+            if self.training and not (batch.windows or supervision.reads_questions):
+                continue
             for name, term in supervision(outputs, batch).items():
                 # A turn's loss counts once for each of its labels, so that one count normalises every term.
                 values, known = (F.pad(part, (0, turns - len(part)))[turn_of] for part in (term.values, term.known))

@@ -38,6 +38,7 @@ class Frames(NamedTuple):
 
 
 class Alignment(Supervision):
+    reads_questions = True
     spare: Tensor
     spare_ids: Tensor
 
