@@ -110,7 +110,7 @@ class Client:
 
 def _parse(status: int, data: bytes) -> Any:
     try:
-        reply = json.loads(data) if data else None
+        reply = json.loads(data or b"null")
         if status < 300:
             return reply
         detail = reply["detail"]

@@ -1,13 +1,14 @@
 """Our API and StreamVLN's, over real sockets on loopback."""
 
+import asyncio
 import gc
 import json
+import socket
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 from io import BytesIO
 
-import httpx
 import numpy as np
 import pytest
 import schemathesis
@@ -33,6 +34,10 @@ FRAMES = random_walk(12)[0]
 def encoded(image, format="PNG", **options):
     (image if isinstance(image, Image.Image) else Image.fromarray(image)).save(file := BytesIO(), format, **options)
     return file.getvalue()
+
+
+def decoded(data):
+    return asyncio.run(Upload(data).decode(RIGS["small"]))
 
 
 def start(http, **body):
@@ -134,7 +139,7 @@ def test_other_cameras(served, endless, alone):
         (encoded(np.pad(frame, [(24, 24), (32, 32), (0, 0)])), frame, {"hfov": double}),
     ]:
         agree([post(http, start(http, **options), 0, data).json()], alone(endless, [expected]))
-    large = Upload(encoded(smooth.repeat(10, 0).repeat(10, 1), "JPEG")).decode(RIGS["small"])
+    large = decoded(encoded(smooth.repeat(20, 0).repeat(20, 1), "JPEG"))
     assert np.abs(large - smooth.astype(int)).mean() < 2
 
 
@@ -147,7 +152,7 @@ def test_a_damaged_frame_is_refused_or_whole(format, damage):
     for place, value in damage.items():
         data[place] = value
     try:
-        rgb = Upload(bytes(data)).decode(RIGS["small"])
+        rgb = decoded(bytes(data))
     except InputError as error:
         assert "The frame" in str(error)
     else:
@@ -307,8 +312,18 @@ def test_other_sites_cannot_post_through_a_browser(served, endless):
         assert http.post("/episodes", json={"instruction": "go"}, headers=headers).status_code == status
 
 
+def test_a_body_that_stalls_is_given_up(served, endless, monkeypatch):
+    http = served(endless)
+    episode = start(http)
+    with monkeypatch.context() as patched, socket.create_connection(("127.0.0.1", http.base_url.port), 60) as link:
+        patched.setattr("geoscaffold.serving.access.BODY_SECONDS", 0.05)
+        link.sendall(f"POST {episode}/frames?step=0 HTTP/1.1\r\nHost: robot\r\nContent-Length: 9\r\n\r\nhalf".encode())
+        assert link.makefile().read().startswith("HTTP/1.1 408")
+    assert post(http, episode, 0, encoded(FRAMES[0])).is_success
+
+
 def test_a_port_in_use_is_named(served, endless, cli):
-    port = httpx.URL(served(endless).url).port
+    port = served(endless).base_url.port
     with pytest.raises(InputError, match=f"port {port}"):
         cli("serve", endless, "--port", port)
 

@@ -96,7 +96,7 @@ def test_the_client_is_one_file_for_the_standard_library():
 def extras_libraries():
     extras = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["optional-dependencies"]
     names = {line.split(">")[0].split("[")[0] for line in extras["train"] + extras["houses"]}
-    return sorted(names - {"geoscaffold", "jinja2"})  # torch brings jinja2
+    return sorted(names - {"geoscaffold", "jinja2"} | {"sklearn"})  # torch brings jinja2
 
 
 def test_deployment_imports_nothing_from_the_extras(endless):

@@ -1,5 +1,6 @@
 """Who may talk to the server, and how much they may send."""
 
+import asyncio
 import hmac
 from collections.abc import Sequence
 from contextlib import suppress
@@ -13,7 +14,7 @@ from starlette.responses import JSONResponse
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from geoscaffold.errors import InputError
-from geoscaffold.serving.limits import MAX_BODY_BYTES, Refusal
+from geoscaffold.serving.limits import BODY_SECONDS, MAX_BODY_BYTES, Refusal
 
 Address = IPv4Address | IPv6Address
 PUBLIC = {"/", "/page.js", "/page.css", "/health"}  # the page has to load before it can ask for the token
@@ -94,7 +95,11 @@ class Guard:
 
         async def counted() -> Message:
             nonlocal received
-            message = await receive()
+            try:
+                async with asyncio.timeout(BODY_SECONDS):  # else a robot that drives out of range holds its connection
+                    message = await receive()
+            except TimeoutError:
+                raise HTTPException(408, f"The body stalled for {BODY_SECONDS} s.", {"Connection": "close"}) from None
             received += len(message.get("body", b""))
             if received > MAX_BODY_BYTES:  # a chunked body states no length
                 raise HTTPException(413, TOO_LARGE)

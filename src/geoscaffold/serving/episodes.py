@@ -91,7 +91,7 @@ class Episodes:
         return actions
 
     async def decode(self, upload: Upload) -> np.ndarray:
-        return await asyncio.to_thread(upload.decode, self.engine.navigator.rig)
+        return await upload.decode(self.engine.navigator.rig)
 
     @asynccontextmanager
     async def _held(self, id: str) -> AsyncIterator[Episode]:

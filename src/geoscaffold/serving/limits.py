@@ -1,5 +1,6 @@
 """What the server accepts, and how it refuses the rest."""
 
+import asyncio
 from dataclasses import dataclass
 
 import numpy as np
@@ -9,8 +10,10 @@ from geoscaffold.frames import fit_frame, open_image, read_rgb
 from geoscaffold.rig import Rig
 
 MAX_BODY_BYTES = 16 * 2**20
+BODY_SECONDS = 30  # of silence in the middle of a body
 MAX_PIXELS = 4096 * 4096
 MAX_PROMPT_TOKENS = 4096  # every stream's cache grows to fit the longest instruction
+QUICK_BYTES, QUICK_PIXELS = 2**18, 2**19  # such a frame is decoded too soon to be worth a change of thread
 FORMATS = ("JPEG", "MPO", "PNG", "WEBP", "BMP")  # MPO is the JPEG of many phones
 
 
@@ -30,18 +33,26 @@ class Upload:
     hfov: float | None = None
     swapped: bool = False  # red and blue
 
-    def decode(self, rig: Rig) -> np.ndarray:
+    async def decode(self, rig: Rig) -> np.ndarray:
         """The frame as the policy is to see it. Its size and format are checked before any pixel is decoded."""
         try:
-            with open_image(self.data) as image:
-                if image.format not in FORMATS:
-                    raise Refusal(415, f"The frame is {image.format}. Send JPEG, PNG, WebP or BMP.")
-                if image.width * image.height > MAX_PIXELS:
-                    size = f"{image.width}x{image.height}"
-                    raise Refusal(413, f"The frame is {size}, over the limit of {MAX_PIXELS:,} pixels.")
-            rgb = fit_frame(read_rgb(self.data), rig, self.hfov)
+            if len(self.data) <= QUICK_BYTES and self._pixels() <= QUICK_PIXELS:
+                return self._fitted(rig)
+            await asyncio.to_thread(self._pixels)
+            return await asyncio.to_thread(self._fitted, rig)
         except InputError:
             raise
         except Exception as error:  # Pillow raises many kinds on damaged metadata
             raise InputError(f"The frame: not a readable image ({error}).") from None
+
+    def _pixels(self) -> int:
+        with open_image(self.data) as image:
+            if image.format not in FORMATS:
+                raise Refusal(415, f"The frame is {image.format}. Send JPEG, PNG, WebP or BMP.")
+            if (pixels := image.width * image.height) > MAX_PIXELS:
+                raise Refusal(413, f"The frame is {image.width}x{image.height}; the limit is {MAX_PIXELS:,} pixels.")
+            return pixels
+
+    def _fitted(self, rig: Rig) -> np.ndarray:
+        rgb = fit_frame(read_rgb(self.data), rig, self.hfov)
         return np.ascontiguousarray(rgb[..., ::-1]) if self.swapped else rgb

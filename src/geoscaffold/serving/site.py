@@ -29,7 +29,7 @@ KEPT_HOUSES, MAX_STEPS = 4, 200
 
 Number = Annotated[int, Path(ge=0, le=999_999)]
 Routes = Literal["long", "short"]
-Place = tuple[float, float]
+Place = list[float]  # column and row
 
 
 class House(BaseModel):
@@ -97,7 +97,7 @@ def _constant(response: Response) -> Callable[[], Response]:
 
 
 def _place(house: "TrialHouse", point: tuple[float, float, float]) -> Place:
-    return (point[0] - house.plan.origin[0]) / house.plan.cell, (point[2] - house.plan.origin[1]) / house.plan.cell
+    return [(value - edge) / house.plan.cell for value, edge in zip(point[::2], house.plan.origin, strict=True)]
 
 
 def _png(pixels: np.ndarray) -> str:

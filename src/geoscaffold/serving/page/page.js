@@ -37,7 +37,7 @@ function drawMap(places, yaw) {
   const trace = (points) => { pen.beginPath(); points.forEach((point) => pen.lineTo(...point)); };
   pen.scale(MAP_SCALE, MAP_SCALE);
   pen.drawImage(floor, 0, 0);
-  Object.assign(pen, { strokeStyle: "#1b7f4b", fillStyle: "#1b7f4b30", lineWidth: 1.2, lineJoin: "round" });
+  Object.assign(pen, { strokeStyle: "#1b7f4b", fillStyle: "#1b7f4b30", lineWidth: 2, lineJoin: "round" });
   pen.arc(...goal, radius / metres_per_pixel, 0, 2 * Math.PI);
   pen.fill();
   trace(route);
@@ -47,7 +47,7 @@ function drawMap(places, yaw) {
   pen.stroke();
   pen.translate(...places.at(-1));
   pen.rotate(-yaw);
-  trace([[0, -6], [4, 4], [0, 2], [-4, 4]]);
+  trace([[0, -9], [6, 6], [0, 3], [-6, 6]]);
   pen.fill();
 }
 
