@@ -117,6 +117,8 @@ class PolicyModule(Stage):
             return
         if self.flex and not self.on_cuda:
             raise InputError("model.attention: flex_attention has no backward pass on a CPU. Use auto or sdpa.")
+        if self.needs.points and self.veme and self.veme.points == "sonata" and not self.on_cuda:
+            raise InputError("veme.points: sonata needs a CUDA GPU. On other devices, set it to plain.")
         backbone = self.backbone_settings.build(getattr(torch, self.weights_dtype))
         tower = self._tower_parameters(backbone)
         both = {"scaffold": self.scaffold, "veme": self.veme and self.veme.described()}
