@@ -152,7 +152,7 @@ class Stubborn:
     """A navigator with one idea, which notes the actions that it is told were taken."""
 
     rig = replace(RIGS["small"], width=16, height=12)
-    streams = 3
+    streams, senses = 3, False
 
     def __init__(self, action):
         self.action, self.current, self.believed = action, {}, []
@@ -161,7 +161,7 @@ class Stubborn:
         self.current[stream] = []
         self.believed.append(self.current[stream])
 
-    def decide(self, frames):
+    def decide(self, frames, sensors):
         for stream in frames:
             self.current[stream].append(self.action)
         return dict.fromkeys(frames, SimpleNamespace(action=self.action))

@@ -15,6 +15,7 @@ class ScriptedNavigator:
 
     rig = RIGS["small"]
     decode_geometry = False
+    senses = False
 
     def __init__(self, streams):
         self.streams, self.state, self.instructions, self.frames, self.batches = streams, {}, [], [], []
@@ -26,7 +27,7 @@ class ScriptedNavigator:
     def override(self, action, stream=0):
         raise AssertionError("evaluation took another action than the navigator's")
 
-    def decide(self, frames):
+    def decide(self, frames, sensors):
         self.batches.append(len(frames))
         decisions = {}
         for stream, rgb in frames.items():

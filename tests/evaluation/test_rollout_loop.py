@@ -72,11 +72,11 @@ def test_a_simulator_steps_while_the_navigator_decides(episodes, simulators, scr
             return super().step(action)
 
     class Watching(scripted.Navigator):
-        def decide(self, frames):
+        def decide(self, frames, sensors):
             if self.batches:
                 assert stepping.wait(20)
                 deciding.set()
-            decisions = super().decide(frames)
+            decisions = super().decide(frames, sensors)
             for decision in decisions.values():
                 decision.action = Action.LEFT
             return decisions

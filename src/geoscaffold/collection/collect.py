@@ -129,6 +129,8 @@ class Collection:
     def run(self, share: Sequence[tuple[int, Episode]], worker: Worker) -> Iterator[None]:
         keys = {episode.id: key for key, episode in share}
         navigator = self.policy.navigator(worker) if self.policy else None
+        if navigator and navigator.senses and not self.targets:
+            raise InputError("This policy reads depth, so it cannot be run with --no-targets.")
         count = min(navigator.streams, len(share)) if navigator else 1
         with (
             self.options.placed(worker).several(count, self.scenes, self.rig, self.targets) as simulators,

@@ -20,6 +20,7 @@ import numpy as np
 from geoscaffold.data.episodes import Episode, Point
 from geoscaffold.errors import InputError
 from geoscaffold.rig import Action
+from geoscaffold.scans import NOTHING, Sensors
 from geoscaffold.simulators.base import EpisodeError, Observation, Simulator, SimulatorCrash
 
 if TYPE_CHECKING:
@@ -178,6 +179,10 @@ class _Waiting:
         return queue.popleft()
 
 
+def _sensors(seen: Observation) -> Sensors:
+    return Sensors(seen.targets.get("depth", NOTHING.depth), (*seen.position, seen.yaw))
+
+
 def _consult(navigator: "Navigator", walks: Sequence[Walk], view: Callable[[Walk], np.ndarray]) -> None:
     for walk in walks:
         if not walk.actions:
@@ -188,6 +193,7 @@ def _consult(navigator: "Navigator", walks: Sequence[Walk], view: Callable[[Walk
         elif walk.actions[-1] != walk.decision.action:
             navigator.override(walk.actions[-1], walk.stream)
     if asking := [walk for walk in walks if not walk.finished]:
-        decisions = navigator.decide({walk.stream: view(walk) for walk in asking})
+        sensors = {walk.stream: _sensors(walk.observation) for walk in asking if navigator.senses}
+        decisions = navigator.decide({walk.stream: view(walk) for walk in asking}, sensors)
         for walk in asking:
             walk.decision = decisions[walk.stream]

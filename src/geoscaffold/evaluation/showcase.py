@@ -79,7 +79,7 @@ def replay(picked: Sequence[tuple[Trial, Row]], runner: Runner) -> Iterator[dict
     if not navigator:  # render no larger than the page shows
         scale = min(1, FRAME_SIDE / max(rig.width, rig.height))
         rig = replace(rig, width=math.ceil(rig.width * scale), height=math.ceil(rig.height * scale))
-    with runner.options.several(count, runner.scenes, rig) as simulators:
+    with runner.options.several(count, runner.scenes, rig, bool(navigator and navigator.senses)) as simulators:
         trials = {trial.id: trial for trial, _ in picked}
         walks = rollout(
             by_scene(trials.values()), simulators, lambda episode: Replay(trials[episode.id].actions), navigator,

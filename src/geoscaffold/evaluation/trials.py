@@ -105,8 +105,8 @@ class Runner:
         """One result per trial. Either the policy steers them all, or none."""
         navigator = self.policy.navigator(worker) if self.policy and trials[0].steering == "policy" else None
         count = min(navigator.streams, len(trials)) if navigator else 1
-        rig = self.rig if navigator else sightless(self.rig)
-        with self.options.placed(worker).several(count, self.scenes, rig) as simulators:
+        rig, senses = (self.rig, navigator.senses) if navigator else (sightless(self.rig), False)
+        with self.options.placed(worker).several(count, self.scenes, rig, senses) as simulators:
             for walk in rollout(trials, simulators, self._pilot, navigator, self.max_steps, view=view):
                 yield _result(walk)
 

@@ -26,7 +26,8 @@ def closed_loop(
 ) -> list[dict[str, float]]:
     """The known measures of each episode, in order. nDTW and SDTW need `references`, from `read_references`."""
     measures = {}
-    with options.several(min(navigator.streams, len(episodes)), scenes, navigator.rig) as simulators:
+    count = min(navigator.streams, len(episodes))
+    with options.several(count, scenes, navigator.rig, navigator.senses) as simulators:
         for walk in rollout(by_scene(episodes), simulators, navigator=navigator, max_steps=max_steps):
             if walk.error is not None:
                 warnings.warn(f"Episode {walk.episode.id} counts as a failure: {walk.error}", stacklevel=2)

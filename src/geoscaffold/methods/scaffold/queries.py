@@ -9,7 +9,7 @@ from torch import Tensor, nn
 
 from geoscaffold.backbones.base import Backbone
 from geoscaffold.dialogue import Segment
-from geoscaffold.methods.base import Method
+from geoscaffold.methods.base import Method, Past
 
 QUERIES = "queries"
 
@@ -59,7 +59,7 @@ class Queries(Method):
             order = self.ids[::-1] if settings.reverse else self.ids
             self.turn = [Segment(QUERIES, tuple(order), mutual=settings.mask == "hybrid")]
 
-    def embeddings(self, openings: int, pasts: Sequence[Sequence[int]]) -> dict[str, Tensor]:
+    def embeddings(self, openings: int, pasts: Sequence[Past]) -> dict[str, Tensor]:
         ordered = self.embedding.flip(0) if self.settings.reverse else self.embedding
         return {QUERIES: ordered.repeat(len(pasts), 1)} if self.turn else {}
 
