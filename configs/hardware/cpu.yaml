@@ -7,12 +7,15 @@ model:
       prompt: "{instruction}"
       history: 4
       history_pooling: 2
+      question_frames: 8
+    lora: null
     optimizer:
       rate: 2.0e-3
       vision_rate: null
       method_rate: null
       betas: [0.9, 0.98]
       weight_decay: 0.05
+      warmup: 0.03
     checkpointing: 0.0
 data:
   init_args:

@@ -262,3 +262,30 @@ def test_collect_records_depth(cli, world, store, tmp_path):
     for index in range(len(ours)):
         (depth,), (expected,) = ours.target("depth", index, [0]), embedded.target("depth", indices[ours[index].id], [0])
         assert (abs(depth - expected) < 0.01).mean() > 0.97
+
+
+def test_the_whole_recipe_runs_with_a_dagger_round(cli, fit_arguments, world, tmp_path):
+    habitat = (*HABITAT, "--habitat-python", PYTHON, "--workers", 1, "--scenes", world / "scenes")
+    train = ("--episodes", world / "train/train.json.gz")
+    expert, dagger = tmp_path / "expert", tmp_path / "dagger"
+    cli("collect", *train, *habitat, "--rig", "small", "--out", expert)
+    cli("annotate", expert, "--scenes", world / "scenes")  # the masks, from the houses' known doorways
+    cli(
+        *("fit", "--config", "configs/tokenizer.yaml", "--config", "configs/demo/tokenizer.yaml"),
+        *("--data.sources", f"[{expert}]", "--trainer.max_steps", 10, "--out", tmp_path / "tokenizer"),
+    )
+    scaffold = ("--model.scaffold.tokenizer", tmp_path / "tokenizer")
+    cli(*fit_arguments(tmp_path / "first", *scaffold, "--data.sources", f"[{expert}]"))
+
+    cli("collect", *train, *habitat, "--policy", tmp_path / "first/export", "--streams", 1, "--out", dagger)
+    cli("annotate", dagger, "--scenes", world / "scenes")
+    walks = Store(dagger)
+    assert any((walks[index].actions != walks[index].labels).any() for index in range(len(walks)))
+    both = ("--data.sources", f"[{expert}, {dagger}]", "--model.init_from", tmp_path / "first")
+    cli(*fit_arguments(tmp_path / "second", *scaffold, *both))
+    cli("export", tmp_path / "second", "--out", tmp_path / "export")
+
+    unseen = ("--episodes", world / "val_unseen/val_unseen.json.gz", "--streams", 1, "--max-steps", 20)
+    cli("evaluate", tmp_path / "export", *unseen, *habitat, "--no-report", "--out", tmp_path / "eval")
+    rows = read_jsonl(tmp_path / "eval/episodes.jsonl")
+    assert [row["error"] for row in rows] == [None] * 8

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from contextlib import closing
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from functools import partial
 from importlib.metadata import version
 from pathlib import Path
@@ -62,6 +62,7 @@ def evaluate(
     device: str | None = None,
     videos: bool = False,
     report: bool = True,
+    geometry_from: Path | None = None,
     overwrite: bool = False,
     options: SimulatorOptions = EMBEDDED,
 ) -> dict[str, Any] | None:
@@ -94,6 +95,7 @@ def evaluate(
         device: Where the policy runs, such as `cpu` or `cuda:1`.
         videos: Write each episode's first-person video.
         report: Write `report.html`.
+        geometry_from: The checkpoint behind an export, whose heads then decode geometry for the report.
         overwrite: Replace earlier results in the folder.
     """
     require_positive(max_steps=max_steps, workers=workers, streams=streams)
@@ -106,7 +108,9 @@ def evaluate(
     }
     if steering != "policy":
         unused = {"controls": controls, "streams": streams, "device": device, "allow_rig_mismatch": allow_rig_mismatch}
-        refuse_without("an export or a checkpoint as the agent", **variant, **unused)
+        refuse_without("an export or a checkpoint as the agent", **variant, **unused, geometry_from=geometry_from)
+    if not report:
+        refuse_without("the report", geometry_from=geometry_from)
     if controls and (shuffle_instructions or blank_frames):
         raise InputError("--controls already runs with shuffled instructions and with blank frames. Give it alone.")
 
@@ -122,6 +126,9 @@ def evaluate(
     if steering == "policy":
         policy = Policy(Path(agent), device, min(streams or STREAMS, len(chosen)), blocked_latents)
     body = choose_rig(policy, rig, allow_rig_mismatch)
+    watcher = Policy(geometry_from, device) if geometry_from else policy
+    if watcher and geometry_from and not watcher.is_checkpoint:
+        raise InputError(f"{geometry_from}: --geometry-from takes a checkpoint; an export has no heads.")
     settings |= {
         "agent": policy.fingerprint() if policy else sha256(Path(agent)) if actions else steering,
         "ground_truth_sha256": gt and sha256(gt),
@@ -180,7 +187,7 @@ def evaluate(
                 from geoscaffold.evaluation.report import write_report
 
                 walked = [trials[AGENT, episode.id] for episode in chosen]
-                write_report(out / "report.html", name, summary, walked, rows[AGENT], runner)
+                write_report(out / "report.html", name, summary, walked, rows[AGENT], replace(runner, policy=watcher))
                 print(f"Report: {out / 'report.html'}")
     return summary
 
