@@ -76,7 +76,7 @@ def fit_frame(rgb: np.ndarray, rig: Rig, hfov: float | None = None) -> np.ndarra
     left, top = max(0, width - scale * rig.width) / 2, max(0, height - scale * rig.height) / 2
     image = Image.fromarray(rgb[..., 0] if rgb.shape[2:] == (1,) else rgb).convert("RGB")
     box = (left, top, width - left, height - top)
-    return np.array(image.resize((rig.width, rig.height), Image.Resampling.BILINEAR, box))
+    return np.array(image.resize((rig.width, rig.height), Image.Resampling.BILINEAR, box, reducing_gap=2))
 
 
 def read_frames(path: Path) -> Iterator[np.ndarray]:
