@@ -15,7 +15,7 @@ from tempfile import TemporaryDirectory
 
 import torch
 
-from benchmarks import navigation, pipeline, training
+from benchmarks import navigation, pipeline, training, veme
 from benchmarks.bench import GPU, Bench, Case, Row, free_memory
 from geoscaffold.errors import unknown
 from geoscaffold.files import write_json
@@ -28,6 +28,7 @@ CASES: dict[str, Case] = {
     **BACKBONES,
     **pipeline.CASES,
     **navigation.VARIANTS,
+    **veme.CASES,
     "navigate/real-weights": navigation.real_smolvlm,
 }
 PRIMING_SECONDS = 150

@@ -31,7 +31,8 @@ def compiled(function: Callable[..., Any]) -> Callable[..., Any]:
     config.force_nn_module_property_static_shapes = False  # a block finds its cache on itself, and the cache grows
     config.specialize_float = True  # else each epsilon and scale becomes an input on the host
     config.optimize_ddp = False  # it would cut graphs at DDP's buckets, and blocks are small enough already
-    return torch.compile(function, dynamic=True)
+    # That fusion is chosen by size, so a longer batch would be compiled again.
+    return torch.compile(function, dynamic=True, options={"triton.mix_order_reduction": False})
 
 
 def compile_blocks(model: nn.Module) -> None:

@@ -7,6 +7,7 @@ from contextlib import contextmanager
 from unittest.mock import patch
 
 import torch
+from torch.nn.attention import flex_attention
 
 from geoscaffold.cli import run
 from geoscaffold.data.windows import Windows
@@ -51,7 +52,22 @@ def _meet(fault, module):
             raise InputError("the time is up")
 
 
+def _as_on_a_gpu():
+    """Packed windows and compiled blocks, through the reference implementations. An eighth compilation is an error."""
+    original = torch.compile
+    torch._dynamo.config.accumulated_recompile_limit = 7
+
+    def compile(function, options=None, **others):
+        return original(function, **{"backend": "aot_eager", "fullgraph": True} | others)
+
+    patch.object(torch, "compile", compile).start()
+    patch.object(flex_attention, "_validate_device", lambda *_: None).start()
+    patch.object(PolicyModule, "on_cuda", True).start()
+
+
 def fit(arguments, environment, log, fault):
+    if "--model.compile" in arguments:
+        _as_on_a_gpu()
     os.environ.update({name: str(value) for name, value in environment.items()})
     torch.set_num_threads(1)
     with log.with_suffix(".err").open("w") as errors, recording(log.with_suffix(".seen"), fault=fault):

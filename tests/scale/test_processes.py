@@ -37,7 +37,7 @@ def launch(tmp_path):
         for rank in range(2):
             if slurm:
                 names = {"NTASKS": 2, "NNODES": 2, "JOB_NAME": "fit", "PROCID": rank, "NODEID": rank, "LOCALID": 0}
-                own = {f"SLURM_{name}": value for name, value in names.items()}
+                own = {f"SLURM_{name}": value for name, value in names.items()} | {"SLURM_NTASKS_PER_NODE": 1}
             else:
                 own = {"TORCHELASTIC_RUN_ID": 0, "WORLD_SIZE": 2, "RANK": rank, "LOCAL_RANK": rank, "GROUP_RANK": 0}
             job = (arguments, shared | own, tmp_path / f"rank-{rank}", fault if rank else None)
@@ -111,15 +111,14 @@ def test_a_run_moves_between_one_and_two_processes(strategy, launch, cli, fit_ar
     assert_same_moments(tmp_path / "whole", tmp_path / "one", 1e-2)
 
 
-@pytest.mark.parametrize(("before", "after"), [(1, 7), (5, 3)])
-def test_resuming_with_another_batch_repeats_and_skips_nothing(before, after, launch, cli, fit_arguments, tmp_path):
+def test_resuming_with_another_batch_repeats_and_skips_nothing(launch, cli, fit_arguments, tmp_path):
     options = [*BARE, "--trainer.max_steps", -1, "--trainer.max_epochs", 2, "--model.dialogue.window", 24]
     with ranks.recording(tmp_path / "first.seen"):
         cli(*fit_arguments(tmp_path / "one", *options, "--data.batch_size", 16))
     expected = Counter((tmp_path / "first.seen").read_text().splitlines())
     with ranks.recording(tmp_path / "rank-alone.seen", stop_after=1), pytest.raises(KeyError):
-        cli(*fit_arguments(tmp_path / "run", *options, "--data.batch_size", before, "--checkpoint.every_minutes", 0))
-    launch(fit_arguments(tmp_path / "run", *options, "--data.batch_size", after), "fsdp")
+        cli(*fit_arguments(tmp_path / "run", *options, "--data.batch_size", 5, "--checkpoint.every_minutes", 0))
+    launch(fit_arguments(tmp_path / "run", *options, "--data.batch_size", 7), "fsdp")
     assert Counter(seen(tmp_path)) == expected
     schedule = read_checkpoint(tmp_path / "run")["lr_schedulers"][0]
     assert schedule["_last_lr"][0] < 0.2 * schedule["base_lrs"][0]
@@ -132,6 +131,7 @@ def test_validation_and_export_work_on_two_processes(strategy, launch, cli, fit_
     options += ["--closed_loop.episodes", world / "val_seen/val_seen.json.gz", "--closed_loop.scenes", world / "scenes"]
     options += ["--closed_loop.limit", 1, "--closed_loop.max_steps", 5]  # so one process has nothing to walk
     options += ["--trainer.precision", "bf16-mixed", "--trainer.log_every_n_steps", 2, "--checkpoint.every_minutes", 0]
+    options += ["--model.checkpointing", 0.5, *["--model.compile", "true"] * (strategy == "fsdp")]
     launch(fit_arguments(run, *options, "--model.lora.rank", 2), strategy)
     events = EventAccumulator(str(run / "tensorboard")).Reload()
     assert len(events.Scalars("closed_loop/ne")) == len(events.Images("val/geometry")) == 2

@@ -102,7 +102,8 @@ class Stage(LightningModule):
         totals = self.trainer.strategy.reduce(torch.stack([squares, squares.new_tensor(self._labels)]), reduce_op="sum")
         self._labels, processes = 0, self.trainer.world_size
         square, labels = totals.tolist()
-        labels = max(1, labels) / processes  # the gradients are a mean over processes too
+        # Lightning has already divided the gradients by the processes, and by the passes even of a short last step.
+        labels = max(1, labels) / processes / self.trainer.accumulate_grad_batches
         norm = (square if isinstance(found[0], DTensor) else square / processes) ** 0.5 / labels
         if not norm < torch.inf:
             raise InputError(f"The gradient is not finite at step {self.global_step}. No weight was changed.")
