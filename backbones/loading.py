@@ -113,7 +113,11 @@ def _small(family: type[Backbone], width: int, layers: int, frame_size: Size | N
     vision = {"hidden_size": 64, "intermediate_size": 128, "num_hidden_layers": 2, "num_attention_heads": 2}
     ids = tokenizer.get_added_vocab()
     config = family.small_config(text, vision | {"patch_size": 8}, ids)
-    return family(family.model_class._from_config(config, dtype=dtype), tokenizer, frame_size)
+    backbone = family(family.model_class._from_config(config, dtype=dtype), tokenizer, frame_size)
+    for module in backbone.vision_tower.modules():
+        if isinstance(module, torch.nn.Embedding):  # at the stock scale, left and right take far longer to learn
+            torch.nn.init.normal_(module.weight)
+    return backbone
 
 
 def _small_tokenizer(special_tokens: tuple[str, ...]) -> PreTrainedTokenizerFast:

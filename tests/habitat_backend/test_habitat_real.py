@@ -269,16 +269,14 @@ def test_the_whole_recipe_runs_with_a_dagger_round(cli, fit_arguments, world, tm
     train = ("--episodes", world / "train/train.json.gz")
     expert, dagger = tmp_path / "expert", tmp_path / "dagger"
     cli("collect", *train, *habitat, "--rig", "small", "--out", expert)
-    cli("annotate", expert, "--scenes", world / "scenes")  # the masks, from the houses' known doorways
     cli(
         *("fit", "--config", "configs/tokenizer.yaml", "--config", "configs/demo/tokenizer.yaml"),
         *("--data.sources", f"[{expert}]", "--trainer.max_steps", 10, "--out", tmp_path / "tokenizer"),
     )
-    scaffold = ("--model.scaffold.tokenizer", tmp_path / "tokenizer")
+    scaffold = ("--config", "configs/ablation/depth-only.yaml", "--model.scaffold.tokenizer", tmp_path / "tokenizer")
     cli(*fit_arguments(tmp_path / "first", *scaffold, "--data.sources", f"[{expert}]"))
 
     cli("collect", *train, *habitat, "--policy", tmp_path / "first/export", "--streams", 1, "--out", dagger)
-    cli("annotate", dagger, "--scenes", world / "scenes")
     walks = Store(dagger)
     assert any((walks[index].actions != walks[index].labels).any() for index in range(len(walks)))
     both = ("--data.sources", f"[{expert}, {dagger}]", "--model.init_from", tmp_path / "first")

@@ -59,7 +59,7 @@ def test_every_trained_parameter_gets_a_gradient(name):
 
 def test_the_objective_is_equation_9():
     learner, batch = learner_and_batch()
-    losses, weights = learner(batch), [1, 0.25, 10, 0.25, 0.25]
+    losses, weights = learner(batch), [1, 0.25, 50, 0.25, 0.25]
     expected = sum(w * losses.terms[name].values for w, name in zip(weights, ["policy", *LOSSES], strict=True))
     torch.testing.assert_close(losses.windows, torch.stack([expected[:3].sum(), expected[3]]))
 

@@ -73,7 +73,7 @@ def run_job(
         if lacking.any():
             missing[layer] = lacking
     if not missing:
-        print(f"{job.title}: nothing is missing.")
+        print(f"{job.title}: nothing to do.")
         return {}
 
     def tasks() -> list[Task]:

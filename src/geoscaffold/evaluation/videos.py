@@ -5,12 +5,10 @@ import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-import av
-
 from geoscaffold.evaluation.pilots import Replay
 from geoscaffold.evaluation.rollout import Walk, rollout
 from geoscaffold.evaluation.trials import Runner, Trial, view
-from geoscaffold.files import atomic
+from geoscaffold.frames import write_video
 from geoscaffold.simulators.base import EpisodeError, Simulator
 from geoscaffold.workers import Worker
 
@@ -35,18 +33,15 @@ def film(runner: Runner, out: Path, trials: Sequence[Trial], worker: Worker) -> 
 
 
 def _film(trial: Trial, simulator: Simulator, path: Path) -> None:
-    with atomic(path) as scratch, scratch.open("wb") as file, av.open(file, "w", "mp4") as video:
-        stream = video.add_stream("libx264", FRAMES_PER_SECOND, options={"preset": "veryfast"})
-        stream.width, stream.height = (side + side % 2 for side in (simulator.rig.width, simulator.rig.height))
+    with write_video(path, simulator.rig.width, simulator.rig.height, FRAMES_PER_SECOND) as add:
         shown = 0
 
         def show(walk: Walk) -> None:
             nonlocal shown
             if len(walk.actions) == shown:  # a retry after a crash passes the same steps again
-                video.mux(stream.encode(av.VideoFrame.from_ndarray(view(walk), format="rgb24")))
+                add(view(walk))
                 shown += 1
 
         (walk,) = rollout([trial], [simulator], lambda _: Replay(trial.actions), None, len(trial.actions), show)
         if walk.error is not None:
             raise EpisodeError(walk.error)
-        video.mux(stream.encode())

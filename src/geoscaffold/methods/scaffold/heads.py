@@ -49,7 +49,7 @@ class ScaffoldSettings(QuerySettings):
     depth_target: Literal["latents", "pixels"] = "latents"
     reconstruct: bool = True
     token_weight: float = 0.25
-    reconstruction_weight: float = 10.0
+    reconstruction_weight: float = 50.0
     connectivity_weight: float = 0.25
     traversability_weight: float = 0.25
     dice_weight: float = 1.0
