@@ -76,7 +76,7 @@ def _first(steps: int, walks: Iterable[Walk]) -> Iterator[Walk]:
 
 
 def _house_walks(rig: Rig) -> Iterator[Walk]:
-    from geoscaffold.serving.houses import TrialHouse
+    from geoscaffold.simulators.houses.trial import TrialHouse
 
     camera = Rig(rig.width, rig.height, rig.hfov, rig.camera_height)  # the routes are made for the default steps
     for number in count():

@@ -7,6 +7,7 @@ import socket
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from io import BytesIO
 
 import numpy as np
@@ -19,12 +20,12 @@ from hypothesis import strategies as st
 from PIL import Image
 from starlette.datastructures import Headers
 
+from geoscaffold import recording
 from geoscaffold.client import Client
 from geoscaffold.data.sources import open_trajectories
 from geoscaffold.errors import InputError
 from geoscaffold.navigator import Navigator
 from geoscaffold.rig import RIGS
-from geoscaffold.serving import recording
 from geoscaffold.serving.access import Access
 from geoscaffold.serving.limits import MAX_BODY_BYTES, Refusal, Upload
 
@@ -252,6 +253,13 @@ def test_recordings_are_replayed_and_trained_on(running, stopping, cli, fit_argu
     assert json.loads((tmp_path / "run/export/geoscaffold.json").read_text())["training"]["data"][0]["steps"] == steps
     with pytest.raises(InputError, match="another rig"), recording.recording(record, RIGS["paper"], "other"):
         pass
+
+
+def test_training_takes_the_rig_from_the_recording(tmp_path):
+    rig = replace(RIGS["small"], hfov=90, turn_angle=30)
+    with recording.recording(tmp_path, rig, "export") as recorder:
+        recorder.begin("go").add(FRAMES[0], 0, (1, 0, 0, 0))
+    assert open_trajectories(tmp_path).rig == rig
 
 
 def test_a_full_disk_stops_the_recording_and_not_the_robot(served, endless, alone, tmp_path, monkeypatch, caplog):

@@ -115,7 +115,7 @@ print(*{{name.split(".")[1] for name in sys.modules if name.startswith("geoscaff
 
 
 def test_a_missing_extra_is_named(cli, served, endless, monkeypatch):
-    for name in ("geoscaffold.cli.fit", "geoscaffold.serving.houses", "geoscaffold.simulators.houses.routes"):
+    for name in ("geoscaffold.cli.fit", "geoscaffold.simulators.houses.trial", "geoscaffold.simulators.houses.routes"):
         monkeypatch.delitem(sys.modules, name, raising=False)
     http = served(endless)
     for name in ["shapely", "lightning", *(name for name in sys.modules if name.startswith("lightning."))]:

@@ -10,7 +10,7 @@ from PIL import Image
 
 from geoscaffold.frames import write_video
 from geoscaffold.rig import RIGS
-from geoscaffold.serving.houses import TrialHouse
+from geoscaffold.simulators.houses.trial import TrialHouse
 
 MARKUP = "</blockquote><script>document.title='changed'</script><img src=x> &amp; बाएँ मुड़ें"
 

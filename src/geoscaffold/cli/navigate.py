@@ -35,7 +35,7 @@ def navigate(
 
     from geoscaffold.captions import Captions
     from geoscaffold.frames import fit_frame, read_frames, write_video
-    from geoscaffold.serving.recording import read_recorded
+    from geoscaffold.recording import read_recorded
 
     if not frames.exists():
         raise InputError(f"{frames}: no such folder or video.")

@@ -9,6 +9,7 @@ from geoscaffold.data.store import Store
 from geoscaffold.data.streamvln import StreamVLN, annotation_files
 from geoscaffold.errors import InputError
 from geoscaffold.files import MANIFEST
+from geoscaffold.recording import recorded_rig
 from geoscaffold.rig import Rig
 
 
@@ -54,7 +55,7 @@ def open_source(origin: Origin) -> Layout:
     if origin.episodes and not origin.episodes.is_file():
         raise InputError(f"{origin.episodes}: no such episode file.")
     if annotation_files(path):
-        return StreamVLN(path, origin.episodes, origin.rig)
+        return StreamVLN(path, origin.episodes, origin.rig or recorded_rig(path))
     if (path / MANIFEST).is_file():
         store = Store(path)
         if origin.rig and (differences := origin.rig.differences(store.rig)):

@@ -11,10 +11,10 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from geoscaffold.navigator import Decision
+from geoscaffold.recording import Recorder, Take
 from geoscaffold.rig import Action
 from geoscaffold.serving.engine import Engine
 from geoscaffold.serving.limits import Refusal, Upload
-from geoscaffold.serving.recording import Recorder, Take
 
 log = logging.getLogger(__name__)
 
@@ -118,7 +118,7 @@ class Episodes:
                 raise Refusal(500, f"The policy failed, which ends this episode: {error}") from None
             if episode.take:
                 try:
-                    await asyncio.to_thread(episode.take.add, rgb, episode.last)
+                    await asyncio.to_thread(episode.take.add, rgb, episode.last.action, episode.last.probabilities)
                 except OSError as error:  # a full disk must not strand the robot
                     log.error("%s: the recording stops here (%s).", episode.take.folder, error)
                     episode.take = None

@@ -66,10 +66,10 @@ def serve(
     with _bound(str(address(host)), port) as listener, ExitStack() as stack:
         from geoscaffold import bundle
         from geoscaffold.navigator import Navigator
+        from geoscaffold.recording import recording
         from geoscaffold.serving.app import build_app
         from geoscaffold.serving.engine import Engine
         from geoscaffold.serving.episodes import Episodes
-        from geoscaffold.serving.recording import recording
         from geoscaffold.serving.streamvln import FORWARD_STEP, TURN_ANGLE
 
         folder = bundle.locate(export)

@@ -17,7 +17,7 @@ from geoscaffold.extras import naming_extras
 from geoscaffold.rig import Rig
 
 if TYPE_CHECKING:
-    from geoscaffold.serving.houses import TrialHouse
+    from geoscaffold.simulators.houses.trial import TrialHouse
 
 FILES = {
     "/": ("index.html", "text/html"),
@@ -59,7 +59,7 @@ def routes(rig: Rig) -> APIRouter:
     @lru_cache(KEPT_HOUSES)
     def build(number: int, routes: str) -> "TrialHouse":
         with naming_extras("Walking a generated house", houses_suffice=True):
-            from geoscaffold.serving.houses import TrialHouse
+            from geoscaffold.simulators.houses.trial import TrialHouse
         return TrialHouse(number, routes, rig)
 
     @router.get("/houses/{number}")

@@ -9,7 +9,6 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import numpy as np
 from PIL import Image
@@ -17,9 +16,6 @@ from PIL import Image
 from geoscaffold.errors import InputError
 from geoscaffold.files import MANIFEST, atomic, check_format, claim, read_json, read_manifest, write_json
 from geoscaffold.rig import Action, Rig
-
-if TYPE_CHECKING:
-    from geoscaffold.navigator import Decision
 
 KIND, EPISODE_KIND, VERSION = "recording", "recorded episode", 1
 HEADER = "episode.json"
@@ -34,21 +30,21 @@ class Take:
     export: str
     actions: bytearray = field(default_factory=bytearray)
 
-    def add(self, rgb: np.ndarray, decision: "Decision") -> None:
+    def add(self, rgb: np.ndarray, action: Action, probabilities: tuple[float, ...]) -> None:
         name = f"{len(self.actions):06}"
         if not self.actions:
             about = {"instruction": self.instruction, "export": self.export}
             write_json(self.folder / HEADER, {"kind": EPISODE_KIND, "version": VERSION, **about})
-        step = {"action": int(decision.action), "probabilities": decision.probabilities, "time": time.time()}
+        step = {"action": int(action), "probabilities": probabilities, "time": time.time()}
         write_json(self.folder / "steps" / f"{name}.json", step, indent=None)
         with atomic(self.folder / "rgb" / f"{name}.png") as scratch:  # last, so that every frame has its action
             Image.fromarray(rgb).save(scratch, "PNG", compress_level=1)
-        if decision.action == Action.STOP:
+        if action == Action.STOP:
             number = self.folder.name
             entry = {"id": number, "video": f"episodes/{number}", "instructions": [self.instruction]}
             path = self.folder.parent.parent / f"annotations_{number}.json"
             write_json(path, [entry | {"actions": [-1, *self.actions]}], indent=None)
-        self.actions.append(decision.action)
+        self.actions.append(action)
 
 
 class Recorder:
