@@ -114,12 +114,11 @@ print(*{{name.split(".")[1] for name in sys.modules if name.startswith("geoscaff
     assert not {"training", "simulators", "evaluation", "data", "callbacks"} & set(done.stdout.split())
 
 
-def test_a_missing_extra_is_named(cli, served, endless, monkeypatch):
-    for name in ("geoscaffold.cli.fit", "geoscaffold.simulators.houses.trial", "geoscaffold.simulators.houses.routes"):
-        monkeypatch.delitem(sys.modules, name, raising=False)
+def test_a_missing_extra_is_named(cli, served, endless, monkeypatch, tmp_path):
+    for name in ("trial", "dataset", "routes"):
+        monkeypatch.delitem(sys.modules, f"geoscaffold.simulators.houses.{name}", raising=False)
     http = served(endless)
-    for name in ["shapely", "lightning", *(name for name in sys.modules if name.startswith("lightning."))]:
-        monkeypatch.setitem(sys.modules, name, None)
-    with pytest.raises(InputError, match=r"needs lightning.*geoscaffold\[train\]"):
-        cli("fit", "--help")
+    monkeypatch.setitem(sys.modules, "shapely", None)
+    with pytest.raises(InputError, match=r"needs shapely.*geoscaffold\[train\]"):
+        cli("houses", "--out", tmp_path)
     assert "geoscaffold[houses]" in http.get("/houses/1").json()["detail"]
