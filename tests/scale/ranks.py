@@ -6,6 +6,7 @@ import signal
 from contextlib import contextmanager
 from unittest.mock import patch
 
+import pytest
 import torch
 from torch.nn.attention import flex_attention
 
@@ -15,6 +16,7 @@ from geoscaffold.errors import InputError
 from geoscaffold.training.policy import PolicyModule
 from geoscaffold.window import IGNORED
 
+slow = pytest.mark.skipif(os.environ.get("GEOSCAFFOLD_SLOW") != "1", reason="compiles long; set GEOSCAFFOLD_SLOW=1")
 PRELOAD = [
     *("geoscaffold.cli.trainer", "geoscaffold.training.policy", "geoscaffold.callbacks.export"),
     *("geoscaffold.backbones.qwen3_vl", "geoscaffold.data.windows", "transformers.models.auto.tokenization_auto"),

@@ -7,6 +7,7 @@ import torch
 from building import FAMILIES, INSTRUCTION, batch_of, random_walk, small_policy
 from hypothesis import given
 from hypothesis import strategies as st
+from ranks import slow
 from torch.nn.attention import flex_attention
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
@@ -114,7 +115,7 @@ def test_replayed_graphs_match_the_plain_path(name, streams, monkeypatch):
     assert 2 <= captured == len(tapes)
 
 
-@pytest.mark.parametrize("name", FAMILIES)
+@pytest.mark.parametrize("name", [FAMILIES[0], *(pytest.param(name, marks=slow) for name in FAMILIES[1:])])
 @pytest.mark.filterwarnings("ignore:.*flex_attention called without")
 def test_packed_compiled_training_gives_the_plain_gradients_at_any_length(name, compiler, monkeypatch):
     """FlexAttention's reference implementation has a backward pass on a CPU, although its kernels have none."""

@@ -7,6 +7,7 @@ import shutil
 import socket
 import sys
 from collections import Counter
+from multiprocessing.connection import wait
 
 import pytest
 import ranks
@@ -43,8 +44,9 @@ def launch(tmp_path):
             job = (arguments, shared | own, tmp_path / f"rank-{rank}", fault if rank else None)
             processes.append(context.Process(target=ranks.fit, args=job))
             processes[-1].start()
+        wait([process.sentinel for process in processes], 600)
         for process in processes:
-            process.join(300)
+            process.join(60)
             process.kill()
         ended = [(process.exitcode, (tmp_path / f"rank-{n}.err").read_text()) for n, process in enumerate(processes)]
         if not fault:
@@ -125,13 +127,16 @@ def test_resuming_with_another_batch_repeats_and_skips_nothing(launch, cli, fit_
 
 
 @pytest.mark.parametrize("strategy", STRATEGIES)
-def test_validation_and_export_work_on_two_processes(strategy, launch, cli, fit_arguments, world, store, tmp_path):
+@pytest.mark.parametrize("compiled", [False, pytest.param(True, marks=ranks.slow)])
+def test_validation_and_export_work_on_two_processes(
+    strategy, compiled, launch, cli, fit_arguments, world, store, tmp_path
+):
     run = tmp_path / "run"
     options = ["--trainer.val_check_interval", 2, "--data.val_sources", f"[{store}]", "--data.val_samples", 5]
     options += ["--closed_loop.episodes", world / "val_seen/val_seen.json.gz", "--closed_loop.scenes", world / "scenes"]
     options += ["--closed_loop.limit", 1, "--closed_loop.max_steps", 5]  # so one process has nothing to walk
     options += ["--trainer.precision", "bf16-mixed", "--trainer.log_every_n_steps", 2, "--checkpoint.every_minutes", 0]
-    options += ["--model.checkpointing", 0.5, *["--model.compile", "true"] * (strategy == "fsdp")]
+    options += ["--model.checkpointing", 0.5, *["--model.compile", "true"] * compiled]
     launch(fit_arguments(run, *options, "--model.lora.rank", 2), strategy)
     events = EventAccumulator(str(run / "tensorboard")).Reload()
     assert len(events.Scalars("closed_loop/ne")) == len(events.Images("val/geometry")) == 2

@@ -28,7 +28,7 @@ from geoscaffold.data.loading import SampleData
 from geoscaffold.errors import InputError, unknown
 from geoscaffold.files import claim, write_text
 from geoscaffold.studies.yamlfiles import locate
-from geoscaffold.training.checkpoints import joined, open_checkpoint, remove_shards, write_checkpoint
+from geoscaffold.training.checkpoints import TOKENIZER, joined, open_checkpoint, remove_shards, write_checkpoint
 from geoscaffold.training.sharding import Sharded
 from geoscaffold.training.stage import Stage
 
@@ -69,6 +69,8 @@ def train(arguments: Sequence[str]) -> None:
         except ValueError as error:  # the parser wraps what constructors raise
             raise _cause(error) from None
         strategy: Any = cli.trainer.strategy
+        if isinstance(strategy, Sharded) and cli.model.kind == TOKENIZER:
+            raise InputError("trainer.strategy: the depth tokenizer is too small to shard. Use ddp.")
         launches = cli.trainer.num_devices > 1 and not strategy.cluster_environment.creates_processes_externally
         if launches and sys.argv[2:] != list(arguments):
             raise InputError(

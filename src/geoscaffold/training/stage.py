@@ -12,9 +12,8 @@ from torch import Tensor
 from torch.distributed.tensor import DTensor
 
 from geoscaffold.errors import InputError
-from geoscaffold.training.checkpoints import HEADER, TOKENIZER, VERSION, differences
+from geoscaffold.training.checkpoints import HEADER, VERSION, differences
 from geoscaffold.training.optimizer import OptimizerSettings
-from geoscaffold.training.sharding import Sharded
 
 PRECISIONS = ("32-true", "bf16-mixed")
 PACE = "pace"  # the key under which a checkpoint keeps the size of its steps
@@ -41,8 +40,6 @@ class Stage(LightningModule):
                 f"trainer.precision: {self.trainer.precision} is not supported, because it rounds rotary frequencies "
                 "and small updates away, or overflows. Use 32-true or bf16-mixed; for bf16 weights, set model.dtype."
             )
-        if self.kind == TOKENIZER and isinstance(self.trainer.strategy, Sharded):
-            raise InputError("trainer.strategy: the depth tokenizer is too small to shard. Use ddp.")
         if self.trainer.gradient_clip_val:
             raise InputError("trainer.gradient_clip_val: set model.optimizer.clip_norm instead.")
 
