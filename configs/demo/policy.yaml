@@ -13,6 +13,7 @@ model:
       mask_size: 20
     optimizer:
       rate: 3.0e-3
+      muon: true
 data:
   init_args:
     augment: false

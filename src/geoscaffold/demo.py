@@ -20,7 +20,7 @@ class Size(NamedTuple):
     policy_steps: int
 
 
-FULL = Size(200, 25, 50, 300, 600, 2500)
+FULL = Size(200, 20, 50, 300, 600, 2500)
 QUICK = Size(2, 3, 2, 4, 5, 5)
 
 
@@ -87,7 +87,7 @@ def _steps(out: Path, size: Size, seed: int) -> list[tuple[str, list[object]]]:
     ]
     return [
         ("Generate houses and routes", generate),
-        ("Record the expert, who makes and mends mistakes", collect("train", "--noise", 0.1, "--noise-steps", 2)),
+        ("Record the expert, who makes and mends mistakes", collect("train", "--noise", 0.2, "--noise-steps", 3)),
         ("Record held-out walks, only to score geometry on", collect("val_unseen")),
         ("Stage I: the depth tokenizer", fit("tokenizer", ["tokenizer", "demo/tokenizer"], size.tokenizer_steps)),
         (
@@ -96,4 +96,5 @@ def _steps(out: Path, size: Size, seed: int) -> list[tuple[str, list[object]]]:
         ),
         ("Export", ["export", out / "policy", "--out", out / "export", "--overwrite"]),
         ("Evaluate in unseen houses", evaluate),
+        ("Add the scores to the export's model card", ["card", out / "export", "--results", out / "eval"]),
     ]

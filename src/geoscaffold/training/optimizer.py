@@ -1,15 +1,17 @@
 """AdamW with a warm-up and a cosine."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Container, Iterable
 from dataclasses import dataclass
 from typing import Any
 
 import torch
-from torch import nn
+from torch import Tensor, nn
+from torch.distributed.tensor import DTensor
 
 from geoscaffold.errors import InputError
 from geoscaffold.training.adamw import CompensatedAdamW
+from geoscaffold.training.muon import MuonAdamW
 
 
 @dataclass
@@ -25,6 +27,7 @@ class OptimizerSettings:
         warmup: A share of all steps if below 1, else a number of steps.
         final_share: The share of the peak rate at which the cosine ends.
         clip_norm: Largest gradient norm; null for no clipping.
+        muon: Train the backbone's hidden matrices with Muon, at the same rates. It suits small models from scratch.
     """
 
     rate: float = 2e-5
@@ -35,19 +38,32 @@ class OptimizerSettings:
     warmup: float = 0.03
     final_share: float = 0.0
     clip_norm: float | None = 1.0
+    muon: bool = False
 
-    def build(self, rated: Iterable[tuple[nn.Parameter, float | None]], steps: float) -> Any:
-        """Lightning's optimiser configuration, for parameters and their own peak rates."""
+    def build(
+        self, rated: Iterable[tuple[nn.Parameter, float | None]], steps: float, hidden: Container[Tensor] = ()
+    ) -> Any:
+        """Lightning's optimiser configuration, for parameters and their own peak rates. Muon takes those `hidden`."""
         if not math.isfinite(steps) or steps < 0:
             raise InputError("Set trainer.max_epochs or trainer.max_steps: the schedule needs to know its end.")
-        groups: dict[tuple[float, float], list[nn.Parameter]] = {}
+        groups: dict[tuple[float, float, bool], list[nn.Parameter]] = {}
         for parameter, rate in rated:
             if parameter.requires_grad:
-                key = (self.rate if rate is None else rate, self.weight_decay * (parameter.ndim > 1))
+                decay = self.weight_decay * (parameter.ndim > 1)
+                key = (self.rate if rate is None else rate, decay, self.muon and parameter in hidden)
                 groups.setdefault(key, []).append(parameter)
-        described = [{"params": group, "lr": rate, "weight_decay": decay} for (rate, decay), group in groups.items()]
+        described = [
+            {"params": group, "lr": rate, "weight_decay": decay, "muon": muon}
+            for (rate, decay, muon), group in groups.items()
+        ]
         optimizer: torch.optim.Optimizer
-        if any(parameter.dtype == torch.bfloat16 for group in groups.values() for parameter in group):
+        trained = [parameter for group in groups.values() for parameter in group]
+        half = any(parameter.dtype == torch.bfloat16 for parameter in trained)
+        if self.muon:
+            if half or any(isinstance(parameter, DTensor) for parameter in trained) or not any(k[2] for k in groups):
+                raise InputError("optimizer.muon needs a Stage II backbone that trains in float32, and not under FSDP.")
+            optimizer = MuonAdamW(described, betas=self.betas, fused=True)
+        elif half:
             optimizer = CompensatedAdamW(described, self.betas)
         else:
             optimizer = torch.optim.AdamW(described, betas=self.betas, fused=True)

@@ -148,7 +148,10 @@ class PolicyModule(Stage):
         prepare_for_training(self, self.learner, self.checkpointing, self.compiled)
 
     def configure_optimizers(self) -> Any:
-        return self.optimizer_settings.build(self._rated_parameters(), self.trainer.estimated_stepping_batches)
+        model = self.learner.policy.backbone.model
+        hidden = {module.weight for module in model.modules() if isinstance(module, nn.Linear)}
+        hidden.discard(model.get_output_embeddings().weight)
+        return self.optimizer_settings.build(self._rated_parameters(), self.trainer.estimated_stepping_batches, hidden)
 
     def on_train_start(self) -> None:
         super().on_train_start()
