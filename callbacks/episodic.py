@@ -96,7 +96,7 @@ def figure(features: np.ndarray, scenes: np.ndarray, names: list[str]) -> np.nda
     from matplotlib.figure import Figure
     from sklearn.manifold import TSNE
 
-    distances = (1 - features @ features.T).clip(0)
+    distances = np.sqrt((2 - 2 * features @ features.T).clip(0))
     perplexity = min(30, (len(features) - 1) / 3)
     mapper = TSNE(perplexity=max(1, perplexity), metric="precomputed", init="random", method="exact", random_state=0)
     places = mapper.fit_transform(distances)
@@ -112,7 +112,7 @@ def figure(features: np.ndarray, scenes: np.ndarray, names: list[str]) -> np.nda
     for chosen, label, colour in ((within, "same scene", "tab:blue"), (~within, "different scenes", "tab:red")):
         if chosen.any():
             right.hist(pairs[chosen], bins, density=True, alpha=0.6, color=colour, label=label)
-    right.set(title="Distances between episodes", xlabel="cosine distance", ylabel="density")
+    right.set(title="Distances between episodes", xlabel="distance between unit features", ylabel="density")
     right.legend(frameon=False)
     canvas = FigureCanvasAgg(page)
     canvas.draw()

@@ -15,7 +15,7 @@ from geoscaffold.streaming import Streams
 from geoscaffold.window import squash_frame
 
 MAX_FRAMES = 256
-FRAMES_AT_ONCE = 16  # through the encoders
+FRAMES_AT_ONCE = 4  # so that the mask grows with the length of the video, not with its square
 TOKENS_AT_ONCE = 4096  # of the prompts and replies that are decoded together
 
 
@@ -50,8 +50,10 @@ class Answerer:
     def _watch(self, frames: Sequence[np.ndarray]) -> None:
         policy = self.policy
         fitted = torch.from_numpy(np.stack([squash_frame(rgb, policy.settings.rig) for rgb in frames]))
-        parts = [policy.pool(self._decoder.encode(part), VIDEO) for part in fitted.split(FRAMES_AT_ONCE)]
-        self._decoder.extend([0], [policy.dialogue.video(len(frames))], {VIDEO: torch.cat(parts)}, [], opens=True)
+        self._decoder.reserve(len(policy.dialogue.video(len(frames))))
+        for number, part in enumerate(fitted.split(FRAMES_AT_ONCE)):
+            script, features = policy.dialogue.video(len(part), opens=not number), self._decoder.encode(part)
+            self._decoder.extend([0], [script], {VIDEO: policy.pool(features, VIDEO)}, [], opens=not number)
 
     def _reply(self, questions: Sequence[Script], max_tokens: int) -> list[str]:
         dialogue, branches = self.policy.dialogue, self._decoder.branch(0)

@@ -102,6 +102,8 @@ class Dialogue:
         self._view: list[Part] = [*self._frame(FRAME), *turn, self.chat.assistant]
         replies = [Segment(TEXT, (token,)) for token in self.action_ids]
         self._next_turn = [self._ask([reply, self.chat.end + self.chat.user, *self._view]) for reply in replies]
+        self._video_opening = self._script([self.chat.begin, *opening])
+        self._video_frame = self._script(self._frame(VIDEO))
         self._same_turn = [self._ask([reply]) for reply in replies]
 
     def first_step(self, instruction: str, history: int) -> Script:
@@ -121,9 +123,9 @@ class Dialogue:
         later = (self.later_step(step, previous) for step, previous in enumerate(actions[:-1], start=1))
         return join([self.first_step(instruction, history), *later])
 
-    def video(self, frames: int) -> Script:
-        """What all questions about a video share. It comes first, so that it is read only once."""
-        return self._script([self.chat.begin, *self._opening, *self._frame(VIDEO) * frames])
+    def video(self, frames: int, opens: bool = True) -> Script:
+        """What all questions about a video share, or more frames of it. It comes first, so that it is read once."""
+        return join([self._video_opening] * opens + [self._video_frame] * frames)
 
     def question(self, prompt: str, first: bool = True) -> Script:
         """From the video, or else from the previous answer, to where the answer starts."""

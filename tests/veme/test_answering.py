@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 import torch
 from building import FAMILIES, INSTRUCTION, SCAFFOLD, batch_of, random_walk, settings_for, small_backbone, small_policy
+from vemes import small_learner
 
 from geoscaffold import answering
 from geoscaffold.answering import Answerer
@@ -48,8 +49,9 @@ def test_replies_decoded_together_are_the_stock_decoders_greedy_replies(name):
 
 @pytest.mark.parametrize("pooling", [1, 2])
 @torch.no_grad()
-def test_branches_match_the_training_pass(pooling):
-    policy = small_policy(question_pooling=pooling)
+def test_branches_match_the_training_pass(pooling, monkeypatch):
+    monkeypatch.setattr(answering, "FRAMES_AT_ONCE", 2)
+    policy = small_learner(dialogue={"question_pooling": pooling}).policy
     answerer, dialogue = Answerer(policy), policy.dialogue
     answerer._watch(FRAMES)
     branches = answerer._decoder.branch(0)
@@ -99,7 +101,8 @@ def test_a_mixed_batch_is_the_sum_of_its_parts_and_questions_alone_reach_every_p
     assert (walk.labels, question.labels, both.labels) == (2, 3, 5)
     assert list(walk.terms) == list(question.terms)
     assert losses(asking(turn, counted=False)).windows.item() == 0
-    question.windows.sum().backward()
+    learner.train()
+    losses(asking(turn)).windows.sum().backward()
     assert not [name for name, p in learner.named_parameters() if p.requires_grad and p.grad is None]
 
 
