@@ -27,7 +27,8 @@ class SmolVLM(Backbone):
 
     @classmethod
     def small_config(cls, text: dict[str, Any], vision: dict[str, Any], ids: dict[str, int]) -> PreTrainedConfig:
-        return cls.model_class.config_class(
+        config_class: Any = cls.model_class.config_class
+        return config_class(
             text_config=text | {"model_type": "llama"},
             vision_config=vision | {"image_size": 64},
             scale_factor=2,
