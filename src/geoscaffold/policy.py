@@ -82,7 +82,8 @@ class Policy(nn.Module):
         self.dialogue = self.new_dialogue()
         self.uses_tower = not any(method.replaces_tower for method in self.methods.values())
         self.capturable = all(method.capturable for method in self.methods.values())
-        self.points: PointSettings | None = next((m.points for m in self.methods.values() if m.points), None)
+        sensing: list[Any] = [method.points for method in self.methods.values() if method.points]
+        self.points: PointSettings | None = sensing[0] if sensing else None
         self.recall: Recall | None = None
 
     def new_dialogue(self) -> Dialogue:

@@ -168,6 +168,25 @@ def test_both_methods_train_together_on_walks_summaries_and_questions(fit, token
     assert spans[-3:] == ["world", "trajectory", "queries"]
 
 
+def test_a_resumed_run_at_batch_size_1_matches_an_unbroken_one(fit, tmp_path):
+    options = (
+        "--data.batch_size",
+        1,
+        "--trainer.max_steps",
+        4,
+        "--checkpoint.keep_every_steps",
+        2,
+        *UNCHECKED,
+        *NO_EXPORT,
+    )
+    whole = fit(tmp_path / "whole", *options)
+    halfway = next(
+        path for path in sorted(whole.glob("checkpoints/*.ckpt")) if read_checkpoint(path)["global_step"] == 2
+    )
+    resumed = fit(tmp_path / "resumed", *options, "--ckpt_path", halfway)
+    torch.testing.assert_close(weights(resumed), weights(whole), atol=0, rtol=0)
+
+
 def test_validation_draws_figure_5(fit, tmp_path):
     fit(tmp_path, "--trainer.val_check_interval", 2, "--data.batch_size", 4)
     scores = json.loads((tmp_path / "episodic.json").read_text())
