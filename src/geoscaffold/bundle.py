@@ -22,7 +22,7 @@ HEADER, METHOD_WEIGHTS = "geoscaffold.json", "methods.safetensors"
 QUANTISED_WEIGHTS = "quantised.safetensors"  # in place of the model's own files
 TEXT_SUFFIXES = (".json", ".txt", ".jinja")
 # With these in its config, transformers would fetch kernels from the hub or load further weights and libraries.
-CODE_KEYS = re.compile(r'"(\w*_implementation\w*|quantization_config|transformers_weights)":')
+CODE_KEYS = re.compile(r'"(\w*_implementation\w*|quantization_config|transformers_weights)": (?!true|false|null)')
 
 
 def check_destination(source: Path, out: Path, overwrite: bool) -> None:

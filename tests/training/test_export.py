@@ -107,3 +107,17 @@ def test_a_checkpoint_walks_as_its_export_does(cli, trained, world, tmp_path):
         cli("evaluate", agent, *place, "--out", tmp_path / name, "--limit", 2, "--max-steps", 10)
     assert (tmp_path / "a/episodes.jsonl").read_text() == (tmp_path / "b/episodes.jsonl").read_text()
     assert (tmp_path / "b/report.html").stat().st_size > (tmp_path / "a/report.html").stat().st_size  # its geometry
+
+
+@pytest.mark.pretrained
+def test_real_smolvlm_trains_exports_and_navigates(cli, store, tokenizer, shared, tmp_path, capsys):
+    configs = ["geoscaffold", "backbone/smolvlm", "demo/smolvlm"]
+    cli(
+        *("fit", *(part for name in configs for part in ("--config", f"configs/{name}.yaml")), "--out", tmp_path),
+        *("--data.sources", f"[{store}]", "--model.scaffold.tokenizer", tokenizer, "--trainer.max_steps", 1),
+        *("--model.backbone.frame_size", "[64, 64]", "--model.dialogue.window", 2, "--data.batch_size", 1),
+    )
+    capsys.readouterr()
+    frame = shared / "walkthrough" / "images" / "0.jpg"
+    cli("navigate", tmp_path / "export", frame, "--instruction", "move to the chair", "--json")
+    assert len(json.loads(capsys.readouterr().out)["actions"]) == 1
