@@ -46,7 +46,8 @@ class LastCheckpoint(Checkpoint):
         self._save_if_due(trainer)
 
     def on_train_end(self, trainer: Trainer, module: LightningModule) -> None:
-        trainer.save_checkpoint(last_checkpoint(trainer), weights_only=False)
+        if not trainer.fast_dev_run:  # type: ignore[attr-defined]
+            trainer.save_checkpoint(last_checkpoint(trainer), weights_only=False)
 
     def _make_due(self, *_: Any) -> None:
         self._saved_at = -float("inf")

@@ -4,6 +4,7 @@ from pathlib import Path
 
 from lightning.pytorch import Callback, LightningModule, Trainer
 
+from geoscaffold.bundle import read_header
 from geoscaffold.callbacks.checkpoint import last_checkpoint
 from geoscaffold.export import export_checkpoint
 
@@ -11,9 +12,17 @@ from geoscaffold.export import export_checkpoint
 class ExportAtEnd(Callback):
     """Writes the run's `export` folder from its last checkpoint, exactly as the `export` command would."""
 
+    _trained = False
+
+    def on_train_start(self, trainer: Trainer, module: LightningModule) -> None:
+        self._trained = True
+
     def on_fit_end(self, trainer: Trainer, module: LightningModule) -> None:
         if trainer.is_global_zero and not trainer.fast_dev_run:  # type: ignore[attr-defined]
             out = Path(trainer.default_root_dir) / "export"
+            if out.exists() and not self._trained and read_header(out)["training"]["steps"] == trainer.global_step:
+                print(f"This run has finished, and {out} is up to date.")
+                return
             checkpoint = last_checkpoint(trainer)
             if not checkpoint.exists() and trainer.ckpt_path:  # resumed from a run that had nothing left to do
                 checkpoint = Path(trainer.ckpt_path)

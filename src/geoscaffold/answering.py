@@ -26,6 +26,9 @@ class Answerer:
         self.policy, self.device = policy, policy.device
         self.frames = policy.settings.dialogue.question_frames  # how many it was trained with
         self._decoder = Streams(policy, 1)
+        # The methods' tokens, such as the queries, are only ever inputs.
+        added = {token for method in policy.methods.values() for segment in method.turn for token in segment.ids}
+        self._unsaid = sorted(added & {*policy.backbone.tokenizer.get_added_vocab().values()} - {policy.dialogue.end})
 
     @classmethod
     def load(cls, export: str | Path, device: str | torch.device | None = None) -> "Answerer":
@@ -60,7 +63,9 @@ class Answerer:
         replies: list[list[int]] = [[] for _ in questions]
         going = dict(enumerate(questions))
         for _ in range(max_tokens):
-            best, tokens = self.policy.backbone.model.get_output_embeddings()(branches.extend(going)[ANSWER]).max(1)
+            logits = self.policy.backbone.model.get_output_embeddings()(branches.extend(going)[ANSWER])
+            logits[:, self._unsaid] = -torch.inf
+            best, tokens = logits.max(1)
             if not best.isfinite().all():
                 raise FloatingPointError("The policy's output is not finite; its weights are damaged.")
             said = {index: token for index, token in zip(going, tokens.tolist(), strict=True) if token != dialogue.end}

@@ -233,3 +233,35 @@ def test_an_epoch_shows_every_step_as_often_as_its_source_is_weighted(store, few
     batch, source = data.train_set[[Draw(0, 1, None, True)]], open_trajectories(store)
     assert np.array_equal(batch.frames, np.stack(source.rgb(0, range(16))))
     assert batch.windows[0].labels == tuple(source[0].labels[8:16])
+
+
+@pytest.mark.parametrize("options", [[], ["--trainer.strategy", "fsdp", "--trainer.devices", 1, "--data.workers", 1]])
+def test_a_run_that_was_cut_short_goes_on_from_its_next_sample(options, cli, fit_arguments, few, tmp_path, monkeypatch):
+    seen, forward = [], Learner.forward
+    monkeypatch.setattr(Learner, "forward", lambda self, b, flex: seen.extend(b.windows) or forward(self, b, flex))
+    common = ["--data.sources", f"[{few[1]}]", "--trainer.callbacks", "[]", "--trainer.limit_val_batches", 0]
+    cli(*fit_arguments(tmp_path, *common, "--trainer.max_steps", 2))
+    try:
+        cli(*fit_arguments(tmp_path, *common, "--trainer.max_steps", -1, *options))
+    finally:
+        if torch.distributed.is_initialized():
+            torch.distributed.destroy_process_group()
+    assert len(seen) == len(set(seen)) == np.ceil(open_trajectories(few[1]).lengths / 8).sum() > 4
+
+
+def test_an_export_is_not_lost_to_a_later_run(cli, fit_arguments, trained, tmp_path):
+    shutil.copytree(trained, tmp_path, dirs_exist_ok=True)
+    (tmp_path / "export/README.md").write_text("my notes")
+    cli(*fit_arguments(tmp_path))
+    sizes = ("--model.backbone.width", "null", "--model.backbone.layers", "null")
+    with pytest.raises(InputError, match=r"would delete .*export"):
+        cli(*fit_arguments(tmp_path, *sizes, "--model.backbone.weights", tmp_path / "export", "--overwrite"))
+    shutil.rmtree(tmp_path / "checkpoints")
+    with pytest.raises(InputError, match="an export but no checkpoint"):
+        cli(*fit_arguments(tmp_path))
+    assert (tmp_path / "export/README.md").read_text() == "my notes"
+
+
+def test_a_checkpoint_does_not_override_the_rate(cli, fit_arguments, trained, tmp_path):
+    with pytest.raises(InputError, match=r"different optimizer\.rate"):
+        cli(*fit_arguments(tmp_path, "--model.optimizer.rate", 1e-6, "--ckpt_path", trained / "checkpoints/last.ckpt"))

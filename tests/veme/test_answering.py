@@ -114,3 +114,14 @@ def test_a_mixed_batch_is_the_sum_of_its_parts_and_questions_alone_reach_every_p
 def test_bad_input_is_refused(frames, prompt, message):
     with pytest.raises(InputError, match=message):
         Answerer(small_policy()).answer(frames, [prompt])
+
+
+def test_a_query_token_is_never_said():
+    policy = small_policy()
+    favoured = torch.zeros(len(policy.backbone.tokenizer))
+    favoured[policy.methods["scaffold"].ids] = 1e3
+    frames = list(random_walk(2)[0])
+    expected = Answerer(policy).answer(frames, ["Which room is this?"], max_tokens=4)
+    policy.backbone.model.lm_head.register_forward_hook(lambda _, __, logits: logits + favoured)
+    assert expected != [""]
+    assert Answerer(policy).answer(frames, ["Which room is this?"], max_tokens=4) == expected

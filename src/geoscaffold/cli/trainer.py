@@ -1,12 +1,13 @@
 """Lightning's own command line, with a run folder that resumes and is never overwritten unasked."""
 
 import json
+import logging
 import os
 import re
 import signal
 import sys
 import warnings
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import nullcontext
 from pathlib import Path
 from typing import Any, NoReturn
@@ -47,7 +48,12 @@ ADVICE = (
 )
 
 
+def _worth_saying(record: logging.LogRecord) -> bool:
+    return not re.search(r"Tip:|TPU available|estimate number of stepping|val_check_interval=1.0", record.getMessage())
+
+
 def train(arguments: Sequence[str]) -> None:
+    logging.getLogger("lightning.pytorch.utilities.rank_zero").addFilter(_worth_saying)
     with warnings.catch_warnings():
         for message in ADVICE:
             warnings.filterwarnings("ignore", message)
@@ -118,7 +124,7 @@ class _CommandLine(LightningCLI):
 
     def add_arguments_to_parser(self, parser: LightningArgumentParser) -> None:
         parser.add_argument("--out", type=str, required=True, help="The run's folder. The same command resumes it.")
-        parser.add_argument("--overwrite", action="store_true", help="Empty the run's folder and start afresh.")
+        parser.add_argument("--overwrite", action="store_true", help="Delete the run's results and start afresh.")
         parser.add_argument("--ckpt_path", type=str | None, help="Resume from this checkpoint instead of the last.")
         parser.add_lightning_class_args(LastCheckpoint, "checkpoint")
         parser.add_lightning_class_args(ClosedLoop, "closed_loop")
@@ -151,10 +157,15 @@ class _CommandLine(LightningCLI):
 
     def train(self) -> None:
         out, overwrite, last = Path(self.config.out), self.config.overwrite, last_checkpoint(self.trainer)
-        if overwrite and any(
-            _inside(path, out) for path in (self.config.ckpt_path, getattr(self.model, "init_from", None))
-        ):
-            raise InputError(f"{out}: --overwrite would delete the checkpoint that this run starts from.")
+        inputs = _strings([self.config.ckpt_path, self._identity()])
+        if overwrite and (inside := [path for path in inputs if _inside(path, out)]):
+            raise InputError(
+                f"{out}: --overwrite would delete {inside[0]}, which this run reads. Choose another --out."
+            )
+        if (out / "export").exists() and not last.exists() and not overwrite:
+            raise InputError(
+                f"{out}: holds an export but no checkpoint to resume. Choose another --out, or pass --overwrite."
+            )
         resume = self.config.ckpt_path or (last if last.exists() and not overwrite else None)
         first = not any(int(os.environ.get(name, 0)) for name in ("RANK", "SLURM_PROCID", "NODE_RANK", "LOCAL_RANK"))
         # A run that failed before its first checkpoint has no results to protect.
@@ -185,8 +196,16 @@ def _strategy(wanted: Any) -> Any:
     raise unknown("trainer.strategy", wanted if isinstance(wanted, str) else type(wanted).__name__, STRATEGIES)
 
 
-def _inside(path: str | Path | None, folder: Path) -> bool:
-    return path is not None and Path(path).resolve().is_relative_to(folder.resolve())
+def _strings(value: Any) -> Iterator[str]:
+    if isinstance(value, str):
+        yield value
+    elif isinstance(value, dict | list):
+        for item in value.values() if isinstance(value, dict) else value:
+            yield from _strings(item)
+
+
+def _inside(path: str, folder: Path) -> bool:
+    return os.path.exists(path) and Path(path).resolve().is_relative_to(folder.resolve())  # noqa: PTH110 (any text)
 
 
 def _cause(error: BaseException) -> BaseException:

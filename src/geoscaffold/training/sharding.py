@@ -46,6 +46,11 @@ class Sharded(ModelParallelStrategy):
         super().setup_environment()
 
     @property
+    def restore_checkpoint_after_setup(self) -> bool:
+        """By the end of setup, loader workers have read ahead from wherever the data module stood."""
+        return False
+
+    @property
     def lightning_restore_optimizer(self) -> bool:
         return True
 

@@ -2,12 +2,14 @@
 
 import math
 from collections.abc import Callable
+from dataclasses import asdict
 from typing import Any, ClassVar
 
 import numpy as np
 import torch
 from lightning.pytorch import LightningModule
 from lightning.pytorch.loggers import TensorBoardLogger
+from lightning.pytorch.strategies import DDPStrategy
 from torch import Tensor
 from torch.distributed.tensor import DTensor
 
@@ -108,19 +110,29 @@ class Stage(LightningModule):
         torch._foreach_mul_(gradients, (limit / norm if limit and norm > limit else 1) / labels)
         self.log_dict({"train/gradient_norm": norm, "train/rate": optimizer.param_groups[0]["lr"]})
 
+    def optimizer_zero_grad(self, epoch: int, batch_idx: int, optimizer: torch.optim.Optimizer) -> None:
+        """DDP's gradients stay in its buckets. Accumulation would otherwise allocate a second copy beside them."""
+        optimizer.zero_grad(set_to_none=not isinstance(self.trainer.strategy, DDPStrategy))
+
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         checkpoint[HEADER] = {"kind": self.kind, "version": VERSION, "structure": self.structure()}
+        checkpoint[HEADER]["optimizer"] = asdict(self.optimizer_settings)
         checkpoint[PACE] = self._pace
 
     def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         header = checkpoint[HEADER]
         changed = differences(self.structure(), header["structure"]) if header["kind"] == self.kind else ["stage"]
+        changed += differences(asdict(self.optimizer_settings), header["optimizer"], "optimizer")
         if changed:
             raise InputError(
                 f"{self.trainer.ckpt_path}: was trained with a different {', '.join(changed)}, so it cannot be "
                 "resumed with these settings. To start a new run from its weights, use model.init_from."
             )
-        if checkpoint.get(PACE, self._pace) != self._pace:
+        if checkpoint[type(self.data).__qualname__]["done"]:
+            # Lightning counts an epoch that `max_steps` or `max_time` cut short as finished.
+            for epochs in checkpoint["loops"]["fit_loop"]["epoch_progress"].values():
+                epochs["processed"] = epochs["completed"] = epochs["started"] - 1
+        if checkpoint[PACE] != self._pace:
             self._change_pace(checkpoint)
 
     @property
