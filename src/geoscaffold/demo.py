@@ -22,6 +22,8 @@ class Size(NamedTuple):
 
 FULL = Size(200, 20, 50, 300, 600, 2500)
 QUICK = Size(2, 3, 2, 4, 5, 5)
+OWNED = ("houses", "walks/train", "walks/val_unseen", "tokenizer", "policy", "export", "eval")
+OWNED += ("report.html", "geometry.json")
 
 
 def demo(*, out: Path, quick: bool = False, seed: int = 0, overwrite: bool = False) -> None:
@@ -36,7 +38,7 @@ def demo(*, out: Path, quick: bool = False, seed: int = 0, overwrite: bool = Fal
     from geoscaffold.evaluation.geometry import score_geometry
 
     size, started = QUICK if quick else FULL, time.monotonic()
-    with claim(out, "demo", 1, {"size": size._asdict(), "seed": seed}, overwrite):
+    with claim(out, "demo", 1, {"size": size._asdict(), "seed": seed}, overwrite, owns=OWNED):
         steps = _steps(out, size, seed)
         for number, (title, command) in enumerate(steps, start=1):
             arguments = list(map(str, command))

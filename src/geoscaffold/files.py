@@ -7,7 +7,7 @@ import os
 import re
 import shutil
 import zlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -139,38 +139,50 @@ def claim(
     settings: Mapping[str, Any],
     overwrite: bool = False,
     unfinished: bool = False,
+    *,
+    owns: Sequence[str],
+    reads: Iterable[str | Path | None] = (),
 ) -> Iterator[None]:
     """Lock an output folder for one job, described by the `settings` that decide its results.
 
-    A folder left by the same job is kept, so that the caller resumes. One left by another job of this kind is emptied
-    only with `overwrite`; if the caller knows it to be `unfinished`, with no results yet, it is taken over as it is.
-    One that holds anything else is never touched.
+    The results are the entries that match the glob patterns in `owns`. Nothing else in the folder is touched, and the
+    inputs in `reads` must not be among them. Those of the same job are kept, so that the caller resumes. Those of
+    another job of this kind are deleted only with `overwrite`, or taken over if the caller knows them `unfinished`.
     """
     if folder.exists() and not folder.is_dir():
         raise InputError(f"{folder}: is a file, not a folder.")
-    if folder.exists() and _contents(folder) and not (folder / MANIFEST).exists():
+    if folder.exists() and _matching(folder, ["*"]) and not (folder / MANIFEST).exists():
         raise InputError(f"{folder}: holds other files. Choose a new or empty folder.")
     wanted = json.loads(json.dumps(settings, default=str))
     with locked(folder):
+        results = _matching(folder, owns)
+        places = {entry.resolve() for entry in results}
+        for path in map(Path, filter(None, reads)):
+            if not places.isdisjoint([path.resolve(), *path.resolve().parents]):
+                raise InputError(f"{path}: lies in --out, where it would be replaced. Choose another folder.")
         if (folder / MANIFEST).exists():
             earlier = read_manifest(folder, kind, version)
             changed = sorted(key for key in earlier | wanted if earlier.get(key) != wanted.get(key))
-            if changed and not (overwrite or unfinished):
+            if changed and not (overwrite or unfinished) and any(map(_holds_anything, results)):
                 raise InputError(
                     f"{folder}: holds earlier results made with different {', '.join(changed)}. "
                     "Choose another folder, or pass --overwrite to replace them."
                 )
-            for stale in _contents(folder) if overwrite else []:
-                if stale.name != MANIFEST:
-                    _remove(stale)
-        for stale in list(folder.rglob(f"{PARTIAL}*")):
+        beside = {folder, *((folder / pattern).parent for pattern in owns)}
+        scraps = [path for place in beside for path in place.glob(f"{PARTIAL}*")]
+        scraps += [path for entry in results if entry.is_dir() for path in entry.rglob(f"{PARTIAL}*")]
+        for stale in scraps + (results if overwrite else []):
             _remove(stale)
         write_json(folder / MANIFEST, {"kind": kind, "version": version, "settings": wanted})
         yield
 
 
-def _contents(folder: Path) -> list[Path]:
-    return [path for path in folder.iterdir() if not path.name.startswith(".")]
+def _matching(folder: Path, patterns: Sequence[str]) -> list[Path]:
+    return [path for pattern in patterns for path in folder.glob(pattern) if not path.name.startswith(".")]
+
+
+def _holds_anything(entry: Path) -> bool:
+    return not entry.is_dir() or any(not path.name.startswith(".") for path in entry.iterdir())
 
 
 def _remove(path: Path) -> None:

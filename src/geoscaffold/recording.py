@@ -60,11 +60,12 @@ class Recorder:
 @contextmanager
 def recording(folder: Path, rig: Rig, export: str) -> Iterator[Recorder]:
     """Add to the recordings in `folder`, which must all have one rig."""
-    if (earlier := recorded_rig(folder)) and (differences := rig.differences(earlier)):
+    earlier = recorded_rig(folder) if any(folder.glob("episodes/*")) else None
+    if earlier and (differences := rig.differences(earlier)):
         raise InputError(
             f"{folder}: holds recordings with another rig ({', '.join(differences)}). Choose a new folder."
         )
-    with claim(folder, KIND, VERSION, {"rig": asdict(rig)}):
+    with claim(folder, KIND, VERSION, {"rig": asdict(rig)}, owns=("episodes", "annotations_*.json")):
         yield Recorder(folder, export)
 
 

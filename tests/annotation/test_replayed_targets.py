@@ -11,6 +11,8 @@ from PIL import Image
 
 from geoscaffold.data.sources import open_trajectories
 from geoscaffold.data.trajectories import TARGETS
+from geoscaffold.data.windows import Draw, Windows
+from geoscaffold.dialogue import DialogueSettings
 from geoscaffold.errors import InputError
 from geoscaffold.files import sha256
 
@@ -209,3 +211,34 @@ def test_missing_inputs_and_idle_options_are_refused(cli, folder, world, episode
     shutil.rmtree(folder / "images")
     with pytest.raises(InputError, match="frames are missing"):
         cli("annotate", folder)
+
+
+def test_the_remembered_rig_and_episodes_change_only_with_overwrite(cli, folder, truth, world, replaying):
+    cli("annotate", folder, *replaying)
+    other = world / "val_unseen" / "val_unseen.json.gz"
+    for name, value in [("rig", "small,hfov=120"), ("episodes", other)]:
+        with pytest.raises(InputError, match=f"different {name}"):
+            cli("annotate", folder, f"--{name}", value)
+    assert (open_trajectories(folder).rig, open_trajectories(folder).splits) == (truth.rig, {"train"})
+    cli("annotate", folder, "--episodes", other, "--overwrite")
+    assert open_trajectories(folder).splits == {"val_unseen"}
+
+
+@pytest.mark.parametrize("failing", [0, 1])
+def test_a_walk_that_fails_relabelling_is_never_drawn(cli, folder, truth, replaying, failing):
+    Image.new("RGB", (64, 48)).save(folder / open_trajectories(folder)[failing].id / "rgb" / "005.jpg")
+    with pytest.raises(InputError, match="1 of 3 trajectories failed"):
+        cli("annotate", folder, *replaying, "--relabel")
+    source = open_trajectories(folder)
+    windows = Windows([source], DialogueSettings(), truth.rig, {})
+    drawn = {windows._window(Draw(0, sample, None, True))[0] for sample in range(windows.sizes[0])}
+    assert drawn == {0, 1, 2} - {failing}
+    assert "Left out of training" in source.notes()[0]
+
+
+def test_check_notes_a_list_that_is_not_read(cli, folder, capsys):
+    shutil.copy(folder / "annotations.json", folder / "annotations_v1-3.json")
+    for path, noted in [(folder, True), (folder / "annotations_v1-3.json", False)]:
+        capsys.readouterr()
+        cli("check", path, "--json")
+        assert ("annotations_v1-3.json beside it is not read" in capsys.readouterr().out) == noted

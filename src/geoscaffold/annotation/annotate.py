@@ -14,10 +14,11 @@ from geoscaffold.annotation.jobs import Job, run_job
 from geoscaffold.annotation.replay import ReplayJob
 from geoscaffold.data import layers
 from geoscaffold.data.layers import Layered, Origin
+from geoscaffold.data.layout import Layout
 from geoscaffold.data.sources import locate, open_source
 from geoscaffold.data.trajectories import TARGETS
 from geoscaffold.errors import InputError, refuse_without, require_positive, unknown
-from geoscaffold.files import claim
+from geoscaffold.files import claim, sha256
 from geoscaffold.rig import named_rig
 from geoscaffold.simulators.options import EMBEDDED, SimulatorOptions
 
@@ -71,7 +72,7 @@ def annotate(
         batch_size: Frames in one pass of a model.
         device: Where the models run, such as `cpu` or `cuda:1`.
         workers: Processes. By default one per GPU for models, and one per core up to 8 for replay.
-        overwrite: Make again what an earlier `annotate` made of these targets.
+        overwrite: Make again what an earlier `annotate` made of these targets, and accept another rig or episode file.
     """
     require_positive(batch_size=batch_size, workers=workers)
     if tolerance is not None and not tolerance > 0:
@@ -97,10 +98,13 @@ def annotate(
         raise InputError("--relabel needs --episodes, whose routes the expert follows.")
     source = open_source(origin)
     source.verify()
+    if not overwrite:
+        _refuse_changes(origin, source, folder)
     jobs: list[Job] = []
     if scenes:
         limit = tolerance or replay.TOLERANCE
-        jobs.append(ReplayJob(wanted, relabel, origin.episodes, scenes, source.rig, options, limit))
+        replayed = replay.shared_targets(wanted, source, folder)
+        jobs.append(ReplayJob(replayed, relabel, origin.episodes, scenes, source.rig, options, limit))
     elif "depth" in wanted:
         jobs.append(DepthJob(device, batch_size, depth_model or estimates.DEPTH_MODEL))
     if prompts:
@@ -112,7 +116,7 @@ def annotate(
             f"{folder}: cannot be written. Put the targets elsewhere with --out, and train on that folder."
         )
     failures: dict[int, str] = {}
-    with claim(folder, layers.KIND, layers.VERSION, {}):
+    with claim(folder, layers.KIND, layers.VERSION, {}, owns=[SHEET]):
         if Origin.read(folder) is None:
             Origin(origin.source, None, None).write(folder)
         for job in jobs:
@@ -123,13 +127,31 @@ def annotate(
     _describe(annotated, [*wanted, *["labels"] * relabel], folder, failures)
 
 
+def _refuse_changes(origin: Origin, source: Layout, folder: Path) -> None:
+    """Training opens the source as the targets folder remembers it."""
+    if (earlier := Origin.read(folder)) is None:
+        return
+    changed = []
+    if (earlier.rig and earlier.rig != source.rig) or Layered(source, folder, source.path).stale:
+        changed.append("rig")
+    if earlier.episodes and origin.episodes and sha256(earlier.episodes) != sha256(origin.episodes):
+        changed.append(f"episodes ({earlier.episodes})")
+    if changed:
+        raise InputError(
+            f"{folder}: holds earlier results made with different {', '.join(changed)}. "
+            "Choose another folder with --out, or pass --overwrite to replace them."
+        )
+
+
 def _describe(source: Layered, names: Sequence[str], folder: Path, failures: dict[int, str]) -> None:
     for name in names:
         makers = ", ".join(f"{count:,} by {generator}" for generator, count in source.generators(name).items())
         print(f"{name}: {source.coverage(name).sum():,} of {source.lengths.sum():,} frames ({makers or 'none made'})")
+    for fault in source.stale:
+        print(fault)
     print(f"Look at {folder / SHEET}, then train on {source.path}.")
     if failures:
         raise InputError(
-            f"{len(failures):,} of {len(source):,} trajectories failed and still lack targets; the rest are saved. "
+            f"{len(failures):,} of {len(source):,} trajectories failed and are incomplete; the rest are saved. "
             f"`geoscaffold check {source.path}` lists them. The first: {failures[min(failures)]}"
         )

@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, closing
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -13,7 +13,7 @@ from tqdm import tqdm
 
 from geoscaffold.data.layers import FINISHED, LAYER_KIND, LAYERS, VERSION, Layer, Layered
 from geoscaffold.data.layout import Layout
-from geoscaffold.data.packs import Pack, PackWriter, Recording, action_bytes
+from geoscaffold.data.packs import SHARDS, Pack, PackWriter, Recording, action_bytes
 from geoscaffold.errors import InputError
 from geoscaffold.files import claim, write_json
 from geoscaffold.workers import Worker, spread
@@ -45,7 +45,7 @@ class Job(ABC):
 
     @abstractmethod
     def settings(self, layer: str) -> dict[str, Any]:
-        """All that decides the layer's contents."""
+        """All that decides the layer's contents, besides the source's rig."""
 
     @abstractmethod
     def prepare(self, source: Layout, tasks: list[Task]) -> list[Any]:
@@ -85,7 +85,8 @@ def run_job(
     with ExitStack() as stack:
         for layer in missing:
             fresh = overwrite or not len(Pack(folder / layer))  # a run that made nothing has nothing to lose
-            stack.enter_context(claim(folder / layer, LAYER_KIND, VERSION, job.settings(layer), fresh))
+            settings = job.settings(layer) | {"rig": asdict(source.rig)}
+            stack.enter_context(claim(folder / layer, LAYER_KIND, VERSION, settings, fresh, owns=(SHARDS, FINISHED)))
             missing[layer] &= Layer(folder / layer, source.digests).rows < 0
         for layer in missing:
             if missing[layer].any():

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import closing
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -11,13 +11,15 @@ from PIL import Image
 
 from geoscaffold.annotation.jobs import Job, Made, Task
 from geoscaffold.data.episodes import Episode, read_episodes
+from geoscaffold.data.layers import Layer
 from geoscaffold.data.layout import Layout
 from geoscaffold.data.packs import Recording
+from geoscaffold.data.trajectories import TARGETS
 from geoscaffold.errors import InputError
 from geoscaffold.evaluation.pilots import Labelled, Replay
 from geoscaffold.evaluation.rollout import Pilot, Walk, rollout
-from geoscaffold.evaluation.selection import scenes_digest
-from geoscaffold.files import sha256
+from geoscaffold.evaluation.selection import find_scenes
+from geoscaffold.files import MANIFEST, sha256
 from geoscaffold.rig import Rig
 from geoscaffold.simulators.base import EpisodeError, Simulator
 from geoscaffold.simulators.options import SimulatorOptions
@@ -34,6 +36,13 @@ def difference(first: np.ndarray, second: np.ndarray) -> float:
     size = tuple(np.clip(np.array(second.shape[1::-1]) // JPEG_BLOCK, 1, THUMBNAIL).tolist())
     small = [np.array(Image.fromarray(rgb).resize(size, Image.Resampling.BOX), int) for rgb in (first, second)]
     return float(np.abs(small[0] - small[1]).mean())
+
+
+def shared_targets(wanted: Sequence[str], source: Layout, folder: Path) -> tuple[str, ...]:
+    """Replayed targets share one layer, so making `wanted` again means making those that it has already."""
+    layer = Layer(folder / "replay", source.digests) if (folder / "replay" / MANIFEST).is_file() else None
+    held = layer.settings["targets"] if layer and len(layer.pack) else ()
+    return tuple(name for name in TARGETS if name in wanted or name in held)
 
 
 @dataclass(frozen=True)
@@ -57,7 +66,7 @@ class ReplayJob(Job):
 
     def settings(self, layer: str) -> dict[str, Any]:
         # Not the tolerance: raising it lets more trajectories in, and changes none.
-        settings = {**self.options.settings(), "rig": asdict(self.rig), "targets": self.layers()[layer]}
+        settings = {**self.options.settings(), "targets": self.layers()[layer]}
         return settings | {"episodes": self.episodes and sha256(self.episodes)}
 
     def default_workers(self) -> int:
@@ -66,7 +75,7 @@ class ReplayJob(Job):
     def prepare(self, source: Layout, tasks: list[Task]) -> list[ReplayTask]:
         known = {episode.id: episode for episode in read_episodes(self.episodes)} if self.episodes else {}
         planned = [ReplayTask(task.index, task.layers, self._episode(source, task.index, known)) for task in tasks]
-        scenes_digest(self.scenes, [task.episode for task in planned])  # refuses missing scenes
+        find_scenes(self.scenes, [task.episode for task in planned])
         return sorted(planned, key=lambda task: task.episode.scene)
 
     def _episode(self, source: Layout, index: int, known: dict[str, Episode]) -> Episode:

@@ -170,7 +170,8 @@ class _CommandLine(LightningCLI):
         first = not any(int(os.environ.get(name, 0)) for name in ("RANK", "SLURM_PROCID", "NODE_RANK", "LOCAL_RANK"))
         # A run that failed before its first checkpoint has no results to protect.
         fresh = not any(last.parent.glob("[!.]*.ckpt"))
-        with claim(out, "run", 1, self._identity(), overwrite, unfinished=fresh) if first else nullcontext():
+        owned = ("checkpoints", "tensorboard", "export", "features", "config.yaml", "episodic.*")
+        with claim(out, "run", 1, self._identity(), overwrite, fresh, owns=owned) if first else nullcontext():
             if first:
                 write_text(out / "config.yaml", self._dump("yaml"))
             self.trainer.fit(self.model, datamodule=self.datamodule, ckpt_path=resume)

@@ -16,7 +16,7 @@ from geoscaffold.errors import InputError, refuse_without, require_positive
 from geoscaffold.evaluation.pilots import Labelled, episode_random
 from geoscaffold.evaluation.policies import STREAMS, Policy, choose_rig
 from geoscaffold.evaluation.rollout import MAX_STEPS, Walk, by_scene, rollout
-from geoscaffold.evaluation.selection import scenes_digest, select
+from geoscaffold.evaluation.selection import select, world_settings
 from geoscaffold.rig import Rig
 from geoscaffold.simulators.options import EMBEDDED, SimulatorOptions
 from geoscaffold.workers import Worker, cores, spread
@@ -41,7 +41,7 @@ def collect(
     languages: Sequence[str] = (),
     limit: int | None = None,
     max_steps: int = MAX_STEPS,
-    seed: int = 0,
+    seed: int | None = None,
     workers: int | None = None,
     streams: int | None = None,
     device: str | None = None,
@@ -68,7 +68,7 @@ def collect(
         languages: Keep RxR's episodes in these languages, such as `en` or `en-US,hi-IN`.
         limit: Take this many episodes, evenly spread over the file.
         max_steps: Walks that need more actions are left out.
-        seed: Of the noise and of DAgger's mixing.
+        seed: Of the noise and of DAgger's mixing. By default 0.
         workers: Processes, spread over the GPUs present. By default one per core up to 8, or 1 with a policy.
         streams: Episodes that each process's policy runs at once. By default 16.
         device: Where the policy runs, such as `cpu` or `cuda:1`.
@@ -88,14 +88,16 @@ def collect(
         refuse_without("--noise", noise_steps=noise_steps)
     if not beta:
         refuse_without("--beta above 0", dagger_round=dagger_round)
+    if not (noise or beta):
+        refuse_without("--noise or --beta above 0", seed=seed)
     selection = select(episodes, languages, limit)
     chosen = selection.episodes
     if all(episode.goal is None for episode in chosen):
         raise InputError(f"{episodes}: its episodes have no goals, so the expert has nowhere to go.")
-    settings = {**selection.settings, **options.settings(), "scenes": scenes_digest(scenes, chosen)}
+    settings = {**selection.settings, **world_settings(scenes, chosen, options)}
     learner = Policy(policy, device, min(streams or STREAMS, len(chosen))) if policy else None
     job = Collection(
-        scenes, out, options, choose_rig(learner, rig, allow_rig_mismatch), targets, max_steps, seed, noise,
+        scenes, out, options, choose_rig(learner, rig, allow_rig_mismatch), targets, max_steps, seed or 0, noise,
         noise_steps or 1, learner, (beta or 0.0) ** (dagger_round or 1),
     )  # fmt: skip
     settings |= {name: getattr(job, name) for name in ("targets", "max_steps", "seed", "noise", "noise_steps", "beta")}

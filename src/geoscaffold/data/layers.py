@@ -60,7 +60,7 @@ class Origin:
 
 class Layer:
     def __init__(self, folder: Path, digests: np.ndarray) -> None:
-        read_manifest(folder, LAYER_KIND, VERSION)
+        self.settings = read_manifest(folder, LAYER_KIND, VERSION)
         self.folder, self.pack = folder, Pack(folder)
         keys = self.pack.numbers("key")
         self.rows = np.where(np.isin(digests, keys), np.searchsorted(keys, digests), -1)  # of each trajectory
@@ -74,9 +74,26 @@ class Layered(Layout):
 
     def __init__(self, base: Layout, folder: Path, path: Path, names: Sequence[str] = LAYERS) -> None:
         self.base, self.path = base, path
-        self.layers = [Layer(folder / name, base.digests) for name in names if (folder / name / MANIFEST).is_file()]
+        self.layers: list[Layer] = []
+        self.stale: list[str] = []  # why each layer that was made for another rig is not read
+        for layer in (Layer(folder / name, base.digests) for name in names if (folder / name / MANIFEST).is_file()):
+            differences = Rig(**layer.settings.get("rig", asdict(base.rig))).differences(base.rig)
+            if not differences:
+                self.layers.append(layer)
+            elif len(layer.pack):
+                self.stale.append(
+                    f"{layer.folder}: was made for another rig than the trajectories' ({', '.join(differences)}). "
+                    "Make it again with `annotate --overwrite`, or delete this folder."
+                )
         self.kind, self.rig, self.splits, self.digests = base.kind, base.rig, base.splits, base.digests
-        self.lengths, self.instruction_counts = base.lengths, base.instruction_counts
+        self.lengths = base.lengths
+        self._labels = next(
+            (layer for layer in self.layers if layer.folder.name == "labels" and layer.pack.files), None
+        )
+        # A walk that --relabel did not reach still has the policy's mistakes as labels. Training draws each walk once
+        # for each of its instructions, so counting none leaves it out.
+        self._mislabelled = (self.coverage("labels") < self.lengths) & (self._labels is not None)
+        self.instruction_counts = np.where(self._mislabelled, 0, base.instruction_counts)
         self.targets = frozenset(name for name in (*TARGETS, "pose") if self.coverage(name).any())
 
     def _rows(self, index: int) -> Iterator[tuple[Pack, int]]:
@@ -119,14 +136,19 @@ class Layered(Layout):
 
     def notes(self) -> list[str]:
         notes = self.base.notes()
+        if count := self._mislabelled.sum():
+            notes.append(f"Left out of training, as --relabel gave them no labels: {count:,} of {len(self):,} walks.")
         for layer in self.layers:
             notes += [f"Trajectory {name} has no {layer.folder.name}: {why}" for name, why in layer.pack.failures()]
         return notes
 
     def actions_are_labels(self) -> bool:
-        return self.base.actions_are_labels() and not self.coverage("labels").all()
+        return self.base.actions_are_labels() and self._labels is None
 
     def faults(self) -> Iterator[str]:
+        yield from self.stale
+        if self._labels and self._mislabelled.all():
+            yield f"{self._labels.folder}: --relabel labelled no trajectory. Run it again, or delete this folder."
         for layer in self.layers:
             if len(layer.pack) and not (layer.folder / FINISHED).exists():
                 yield f"{layer.folder}: unfinished. Run the same `annotate` to finish it, or delete this folder."

@@ -23,6 +23,7 @@ SHARD_BYTES = 2**27
 SHARD_SECONDS = 60  # of work that a kill may cost
 MAPPED_SHARDS = 4096  # Linux allows a process 65,530 mappings
 
+SHARDS = "*.arrow"
 ADDITIONS = (*TARGETS, "pose", "labels")
 INDEX = pa.schema(
     [
@@ -142,7 +143,7 @@ class Pack:
     """The rows of a pack in the order of their keys, whoever wrote them and when. It holds no file open."""
 
     def __init__(self, folder: Path) -> None:
-        self.files = sorted(path for path in folder.glob("*.arrow") if not path.name.startswith("."))
+        self.files = sorted(path for path in folder.glob(SHARDS) if not path.name.startswith("."))
         batches = [_read_index(path) for path in self.files]
         table = pa.Table.from_batches(batches, INDEX).combine_chunks()
         sizes = np.array([len(batch) for batch in batches], np.int64)

@@ -20,7 +20,7 @@ from typing import Any
 import numpy as np
 
 from geoscaffold.data.layout import Layout
-from geoscaffold.data.packs import Pack, PackWriter, Recording, action_array, action_bytes
+from geoscaffold.data.packs import SHARDS, Pack, PackWriter, Recording, action_array, action_bytes
 from geoscaffold.data.trajectories import TARGETS, Trajectory
 from geoscaffold.files import claim, read_manifest
 from geoscaffold.rig import Rig
@@ -47,7 +47,8 @@ def claim_store(
     folder: Path, rig: Rig, split: str | None, total: int, settings: Mapping[str, Any], overwrite: bool = False
 ) -> Iterator[Progress]:
     """Start or resume a store, which counts as finished once `total` keys have been added or skipped."""
-    with claim(folder, KIND, VERSION, {**settings, "rig": asdict(rig), "split": split, "total": total}, overwrite):
+    settings = {**settings, "rig": asdict(rig), "split": split, "total": total}
+    with claim(folder, KIND, VERSION, settings, overwrite, owns=[SHARDS]):
         yield read_progress(folder)
 
 

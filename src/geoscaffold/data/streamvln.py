@@ -58,6 +58,15 @@ class StreamVLN(Folders):
             fault += f"; missing: {spans(absent)}{unsure}"
         return fault
 
+    def notes(self) -> list[str]:
+        read = annotation_files(self.path)
+        others = sorted(file.name for file in self.path.glob("annotations_v*.json*") if file not in read)
+        return super().notes() + [
+            f"This is {read[0].name}; {name} beside it is not read. To use that one, name the file or rename it. "
+            "In StreamVLN's R2R, annotations.json goes with R2R-CE v1 and annotations_v1-3.json with v1-3."
+            for name in others
+        ]
+
     def actions_are_labels(self) -> bool:
         """Expert data numbers its frames from 1, and DAgger data from 0."""
         for index in np.unique(np.linspace(0, len(self) - 1, 200, dtype=int)).tolist():

@@ -31,7 +31,7 @@ class Trajectories(ABC):
     splits: frozenset[str]  # the episode splits it was made from, where known
     targets: frozenset[str]  # those of `TARGETS`, and "pose", that at least one frame has
     lengths: np.ndarray  # (trajectories,) steps in each
-    instruction_counts: np.ndarray  # (trajectories,)
+    instruction_counts: np.ndarray  # (trajectories,) how many to train on, so 0 leaves a trajectory out
 
     def __len__(self) -> int:
         return len(self.lengths)

@@ -15,9 +15,9 @@ from geoscaffold.evaluation import results
 from geoscaffold.evaluation.measures import read_references
 from geoscaffold.evaluation.policies import STREAMS, Policy, choose_rig
 from geoscaffold.evaluation.rollout import MAX_STEPS, by_scene
-from geoscaffold.evaluation.selection import scenes_digest, select
+from geoscaffold.evaluation.selection import select, world_settings
 from geoscaffold.evaluation.submission import write_submission
-from geoscaffold.evaluation.summary import announce, write_scores
+from geoscaffold.evaluation.summary import announce, own_versions, write_scores
 from geoscaffold.evaluation.trials import (
     AGENT,
     BLANK,
@@ -119,9 +119,9 @@ def evaluate(
     if not has_goals and (controls or steering == "oracle"):
         raise InputError(f"{episodes}: has no goals, which {'--controls' if controls else 'the oracle'} needs.")
     gt, references = read_references(episodes, gt, chosen)
-    actions = recorded_actions(Path(agent), chosen) if steering == "replay" else {}
+    actions = recorded_actions(Path(agent), episodes, chosen) if steering == "replay" else {}
     wrong = wrong_instructions(chosen, selection.pool, seed) if controls or shuffle_instructions else {}
-    settings = {**selection.settings, **options.settings(), "scenes": scenes_digest(scenes, chosen)}
+    settings = {**selection.settings, **world_settings(scenes, chosen, options)}
     policy = None
     if steering == "policy":
         policy = Policy(Path(agent), device, min(streams or STREAMS, len(chosen)), blocked_latents)
@@ -154,12 +154,17 @@ def evaluate(
         for run in names
     }
     with options.several(1, scenes, body) as (simulator,):  # a missing Habitat shows before the folder is touched
-        versions = simulator.versions() | {name: version(name) for name in ("torch", "transformers") if policy}
+        simulated = simulator.versions()
+    versions = own_versions() | simulated | {name: version(name) for name in ("torch", "transformers") if policy}
+    inputs = episodes, scenes, gt, geometry_from, None if agent in BUILT_IN else Path(agent)
 
-    with results.claim_results(out, settings, part, overwrite):
+    with results.claim_results(out, settings, part, overwrite, inputs):
         ids = {episode.id for episode in (part or Worker()).share(by_scene(chosen))}
         mine = {key: trial for key, trial in trials.items() if trial.id in ids}
-        _run(runner, mine, out, workers)
+        done = {key: row for key, row in results.load(out).items() if row["error"] is None}
+        if mine.keys() - done.keys():
+            results.require_versions(out, done.values(), simulated)
+        _run(runner, mine, set(done), out, workers, versions)
         if videos:
             _film(runner, mine, out, workers)
         with results.gate(out):
@@ -174,7 +179,7 @@ def evaluate(
                 **settings,
                 "rig_differences": body.differences(policy.rig()) if policy else [],
                 "blind_forward_steps": runner.blind_steps,
-                "versions": versions,
+                "versions": results.made_with(row for run in rows.values() for row in run),
             }
             beside = ({run: rows[run] for run in group if run in rows} for group in (BLIND, CONTROLS))
             summary = write_scores(out, rows[AGENT], provenance, *beside)
@@ -200,15 +205,21 @@ def _steering(agent: str) -> str:
     return "replay" if agent.lower().endswith((".json", ".json.gz")) else "policy"
 
 
-def _run(runner: Runner, trials: Mapping[tuple[str, str], Trial], out: Path, workers: int) -> None:
-    """Run what has no result yet, or only an error."""
-    done = {key for key, row in results.load(out).items() if row["error"] is None}
+def _run(
+    runner: Runner,
+    trials: Mapping[tuple[str, str], Trial],
+    done: set[tuple[str, str]],
+    out: Path,
+    workers: int,
+    versions: Mapping[str, str],
+) -> None:
     for looks in (True, False):
         group = [key for key, trial in trials.items() if (trial.steering == "policy") == looks]
         if todo := [trials[key] for key in group if key not in done]:
             title = "Blind agents" if runner.policy and not looks else "Evaluating"
             with closing(spread(runner.run, todo, workers)) as rows:
-                results.save(out, tqdm(rows, title, len(group), initial=len(group) - len(todo), unit="episode"))
+                shown = tqdm(rows, title, len(group), initial=len(group) - len(todo), unit="episode")
+                results.save(out, shown, versions)
 
 
 def _film(runner: Runner, trials: Mapping[tuple[str, str], Trial], out: Path, workers: int) -> None:

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from geoscaffold.data.episodes import Episode, Point, find_ground_truth, read_ground_truth
+from geoscaffold.data.episodes import Episode, GroundTruth, Point, find_ground_truth, read_ground_truth
 from geoscaffold.errors import InputError
 from geoscaffold.evaluation.rollout import Walk
 
@@ -125,9 +125,15 @@ def read_references(
     if gt is None:
         return None, {}
     truth = read_ground_truth(gt)
+    require_own_truth(gt, truth, episodes_path, episodes)
+    return gt, {episode.id: truth[episode.id].locations for episode in episodes}
+
+
+def require_own_truth(
+    gt: Path, truth: Mapping[str, GroundTruth], episodes_path: Path, episodes: Sequence[Episode]
+) -> None:
     for episode in episodes:
         # Ids repeat across splits, so only the start shows that the file is the wrong one.
         if episode.id not in truth or math.dist(truth[episode.id].locations[0], episode.start) > START_TOLERANCE:
             cause = "starts elsewhere in it" if episode.id in truth else "is not in it"
             raise InputError(f"{gt}: not the ground truth of {episodes_path}, since episode {episode.id} {cause}.")
-    return gt, {episode.id: truth[episode.id].locations for episode in episodes}

@@ -17,6 +17,7 @@ from geoscaffold.workers import Worker
 
 KIND, VERSION = "results", 1
 PARTS = "parts"
+OWNED = PARTS, "videos", "episodes.jsonl", "summary.json", "report.html", "submission.json", "submission.jsonl"
 SHARD_LOCK, GATE = ".shard-", ".gate"
 PART_SECONDS = 0.25  # results that come faster share a file
 
@@ -36,20 +37,30 @@ def gate(folder: Path) -> FileLock:
 
 
 @contextmanager
-def claim_results(folder: Path, settings: Mapping[str, Any], shard: Worker | None, overwrite: bool) -> Iterator[None]:
+def claim_results(
+    folder: Path, settings: Mapping[str, Any], shard: Worker | None, overwrite: bool, reads: Iterable[Path | None] = ()
+) -> Iterator[None]:
     """`claim`, except that the shards of one job may hold the folder together."""
+
+    @contextmanager
+    def alone() -> Iterator[None]:
+        with ExitStack() as shards:
+            for lock in folder.glob(f"{SHARD_LOCK}*"):
+                shards.enter_context(locked(folder, lock.name))
+            with claim(folder, KIND, VERSION, settings, overwrite, owns=OWNED, reads=reads):
+                shards.close()  # a shard joins only by way of the folder's own lock
+                yield
+
     with ExitStack() as held:
         if shard is None:
-            for lock in folder.glob(f"{SHARD_LOCK}*"):
-                held.enter_context(locked(folder, lock.name))
-            held.enter_context(claim(folder, KIND, VERSION, settings, overwrite))
+            held.enter_context(alone())
         elif overwrite:
             raise InputError("--overwrite with --shard would delete the other shards' results. Choose another folder.")
         else:
             with gate(folder):
                 # Claiming sweeps up unfinished files, so a shard must not do it while others of its job are writing.
                 joining = (folder / MANIFEST).exists() and read_manifest(folder, KIND, VERSION) == settings
-                with locked(folder) if joining else claim(folder, KIND, VERSION, settings):
+                with locked(folder) if joining else alone():
                     held.enter_context(locked(folder, f"{SHARD_LOCK}{shard.index}-of-{shard.count}"))
         yield
 
@@ -58,19 +69,40 @@ def write_rows(path: Path, rows: Iterable[Row]) -> None:
     write_text(path, "".join(json.dumps(row, ensure_ascii=False, allow_nan=False) + "\n" for row in rows))
 
 
-def save(folder: Path, rows: Iterable[Row]) -> None:
-    """Store results as they come, in small files that appear whole or not at all."""
+def save(folder: Path, rows: Iterable[Row], versions: Mapping[str, str]) -> None:
+    """Store results as they come, with the `versions` that made them, in small files that appear whole or never."""
     unsaved: list[Row] = []
     since = 0.0
     try:
         for row in rows:
-            unsaved.append(row)
+            unsaved.append(row | {"versions": versions})
             if time.monotonic() - since > PART_SECONDS:
                 _write_part(folder, unsaved)
                 unsaved, since = [], time.monotonic()
     finally:
         if unsaved:
             _write_part(folder, unsaved)
+
+
+def made_with(rows: Iterable[Row]) -> dict[str, str]:
+    """Take the versions out of saved rows. A library that changed between them shows each of its versions."""
+    seen: dict[str, set[str]] = {}
+    for row in rows:
+        for name, number in row.pop("versions", {}).items():
+            seen.setdefault(name, set()).add(number)
+    return {name: " and ".join(sorted(numbers)) for name, numbers in seen.items()}
+
+
+def require_versions(folder: Path, rows: Iterable[Row], versions: Mapping[str, str]) -> None:
+    """Refuse to add to `rows` that were made with other `versions`."""
+    earlier = made_with(rows)
+    if changes := [
+        f"{name} {earlier[name]}, not {now}" for name, now in versions.items() if earlier.get(name, now) != now
+    ]:
+        raise InputError(
+            f"{folder}: holds unfinished results made with {'; '.join(changes)}. "
+            "Resume with those versions, choose another folder, or pass --overwrite to start again."
+        )
 
 
 def _write_part(folder: Path, rows: list[Row]) -> None:

@@ -14,7 +14,7 @@ from geoscaffold.errors import InputError, refuse_without
 from geoscaffold.evaluation.measures import START_TOLERANCE, measure, read_references
 from geoscaffold.evaluation.results import claim_results
 from geoscaffold.evaluation.rollout import Walk, by_scene, rollout
-from geoscaffold.evaluation.selection import scenes_digest, select
+from geoscaffold.evaluation.selection import select, world_settings
 from geoscaffold.evaluation.submission import Submitted, read_submission
 from geoscaffold.evaluation.summary import announce, write_scores
 from geoscaffold.evaluation.trials import identify, sightless
@@ -63,7 +63,7 @@ def score(
     submitted = read_submission(paths, select(episodes).pool if languages else selection.pool)
     settings = {**selection.settings, "paths_sha256": sha256(paths), "ground_truth_sha256": gt and sha256(gt)}
     if scenes:
-        settings |= {**options.settings(), "rig": asdict(body), "scenes": scenes_digest(scenes, chosen)}
+        settings |= {**world_settings(scenes, chosen, options), "rig": asdict(body)}
     errors = {episode.id: _fault(episode, submitted.get(episode.id)) for episode in chosen}
     distances: dict[str, list[float]] = {}
     versions: dict[str, str] = {}
@@ -72,7 +72,7 @@ def score(
         if scenes:
             simulators = stack.enter_context(options.several(1, scenes, sightless(body)))
             versions = simulators[0].versions()
-        stack.enter_context(claim_results(out, settings, None, overwrite))
+        stack.enter_context(claim_results(out, settings, None, overwrite, (episodes, paths, scenes, gt)))
         if scenes:
             usable = [episode for episode in chosen if episode.goal and not errors[episode.id]]
             for walk in tqdm(_survey(usable, submitted, simulators), "Measuring", len(usable), unit="episode"):

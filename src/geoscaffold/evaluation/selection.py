@@ -9,6 +9,7 @@ from typing import Any
 from geoscaffold.data.episodes import Episode, read_episodes, split_of
 from geoscaffold.errors import InputError, require_positive
 from geoscaffold.files import sha256
+from geoscaffold.simulators.options import SimulatorOptions
 
 
 @dataclass(frozen=True)
@@ -32,13 +33,25 @@ def select(path: Path, languages: Sequence[str] = (), limit: int | None = None) 
     return Selection(path, [pool[index * len(pool) // count] for index in range(count)], pool, settings)
 
 
-def scenes_digest(scenes: Path, episodes: Sequence[Episode]) -> str:
-    """Identifies the scenes by name and size, which survive a move and take no time to read. Refuses missing ones."""
+def find_scenes(scenes: Path, episodes: Sequence[Episode]) -> list[str]:
+    """The names of the episodes' scenes. Refuses missing ones."""
     names = sorted({episode.scene for episode in episodes})
     if missing := [name for name in names if not (scenes / name).is_file()]:
         raise InputError(
             f"{scenes / missing[0]}: no such scene ({len(missing)} of {len(names)} are missing). "
             f"--scenes is the folder that holds {missing[0]}."
         )
+    return names
+
+
+def world_settings(scenes: Path, episodes: Sequence[Episode], options: SimulatorOptions) -> dict[str, Any]:
+    """The simulator, and the files that it reads by name and size, which survive a move and take no time to read."""
+    names = find_scenes(scenes, episodes)
+    settings: dict[str, Any] = dict(options.settings())
+    if options.simulator == "habitat":
+        navmeshes = [Path(name).with_suffix(".navmesh").as_posix() for name in names]
+        present = [name for name in navmeshes if (scenes / name).exists()]
+        settings["scenes_without_navmesh"] = len(names) - len(present)
+        names += present
     sizes = [(name, (scenes / name).stat().st_size) for name in names]
-    return hashlib.sha256(repr(sizes).encode()).hexdigest()
+    return settings | {"scenes": hashlib.sha256(repr(sizes).encode()).hexdigest()}

@@ -48,6 +48,10 @@ def totals(rows: Sequence[Row]) -> dict[str, Any]:
     }
 
 
+def own_versions() -> dict[str, str]:
+    return {"python": platform.python_version(), **{name: version(name) for name in ("geoscaffold", "numpy")}}
+
+
 def write_scores(
     out: Path,
     rows: Sequence[Row],
@@ -56,7 +60,6 @@ def write_scores(
     controls: Mapping[str, Sequence[Row]],
 ) -> dict[str, Any]:
     """Write `episodes.jsonl` and `summary.json`, and return the summary."""
-    versions = {"python": platform.python_version(), **{name: version(name) for name in ("geoscaffold", "numpy")}}
     summary = {
         "kind": KIND,
         "version": VERSION,
@@ -69,7 +72,7 @@ def write_scores(
             **provenance,
             "dtw": "exact",
             "intervals": METHOD,
-            "versions": versions | provenance["versions"],
+            "versions": own_versions() | provenance["versions"],
         },
     }
     write_rows(out / "episodes.jsonl", ({key: row[key] for key in row if key != "poses"} for row in rows))
@@ -110,8 +113,15 @@ def cautions(summary: Mapping[str, Any]) -> list[str]:
         )
     if summary["sr"] is not None and summary["counted"]["sr"] < summary["episodes"]:
         notes.append(f"Only {summary['counted']['sr']:,} episodes have a goal to be scored against.")
-    if summary["sr"] is not None and provenance["ground_truth_sha256"] is None:
+    if "scenes" not in provenance:
+        notes.append("Without --scenes there are no geodesic distances, so no SR, SPL, NE, OS or SDTW.")
+    if (summary["sr"] is not None or "scenes" not in provenance) and provenance["ground_truth_sha256"] is None:
         notes.append("No ground-truth file was found, so there is no nDTW. Name one with --gt.")
+    if bare := provenance.get("scenes_without_navmesh"):
+        notes.append(
+            f"{bare:,} of {counted(summary['scenes'], 'scene')} had no .navmesh file, so one was built. "
+            "Scores differ from those on a benchmark's own navmeshes."
+        )
     if provenance.get("rig_differences"):
         notes.append(f"The rig is not the policy's own: {', '.join(provenance['rig_differences'])}.")
     return notes

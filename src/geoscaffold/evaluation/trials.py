@@ -11,7 +11,7 @@ import numpy as np
 
 from geoscaffold.data.episodes import Episode, read_ground_truth
 from geoscaffold.errors import InputError
-from geoscaffold.evaluation.measures import measure_walk, path_length
+from geoscaffold.evaluation.measures import measure_walk, path_length, require_own_truth
 from geoscaffold.evaluation.pilots import Blind, Labelled, Replay, episode_random
 from geoscaffold.evaluation.policies import Policy
 from geoscaffold.evaluation.rollout import Pilot, Walk, obey, rollout
@@ -74,12 +74,13 @@ def wrong_instructions(episodes: Sequence[Episode], pool: Sequence[Episode], see
     return wrong
 
 
-def recorded_actions(path: Path, episodes: Sequence[Episode]) -> dict[str, tuple[int, ...]]:
+def recorded_actions(path: Path, episodes_path: Path, episodes: Sequence[Episode]) -> dict[str, tuple[int, ...]]:
     """The actions of a ground-truth file, without RxR's looking up and down, which does not move the agent."""
     truth = read_ground_truth(path)
     for episode in episodes:
         if episode.id not in truth or not truth[episode.id].actions:
             raise InputError(f"{path}: has no actions for episode {episode.id}.")
+    require_own_truth(path, truth, episodes_path, episodes)
     return {episode.id: tuple(a for a in truth[episode.id].actions if a < len(Action)) for episode in episodes}
 
 

@@ -13,7 +13,7 @@ import numpy as np
 from tqdm import tqdm
 
 from geoscaffold.errors import InputError, refuse_without, require_positive
-from geoscaffold.evaluation.results import PARTS, save
+from geoscaffold.evaluation.results import PARTS, made_with, save
 from geoscaffold.evaluation.trials import GREY
 from geoscaffold.files import claim, read_jsonl, sha256
 from geoscaffold.frames import sample_frames
@@ -163,18 +163,19 @@ def _answer_file(job: Job, questions: Path, folder: Path, out: Path, workers: in
     read_header(export)
     settings = {"model": fingerprint(export), "questions_sha256": sha256(questions), "frames": job.frames}
     settings |= {"max_tokens": job.max_tokens, "blank_frames": job.blank}
-    with claim(out, results.KIND, results.VERSION, settings, overwrite):
+    versions = {name: version(name) for name in ("geoscaffold", "torch", "transformers", "av")}
+    with claim(out, results.KIND, results.VERSION, settings, overwrite, owns=results.OWNED, reads=[questions]):
         done = {name for name, row in _saved(out).items() if not row["error"] and sizes[name] in (None, row["bytes"])}
         if todo := [video for video in videos if video.name not in done]:
             (out / results.SUMMARY).unlink(missing_ok=True)
             with closing(spread(job.run, todo, workers)) as rows:
-                save(out, tqdm(rows, "Answering", len(videos), initial=len(done), unit="video"))
+                save(out, tqdm(rows, "Answering", len(videos), initial=len(done), unit="video"), versions)
         saved = _saved(out)
+        versions = made_with(saved.values())
         if all(row["error"] for row in saved.values()):
             raise InputError(f"None of the {len(videos):,} videos can be read. {saved[asked[0].video]['error']}")
         answers = {q.id: {**saved[q.video], "answer": saved[q.video]["answers"].get(q.id)} for q in asked}
         names = {"export": str(job.export), "questions_file": str(questions), "videos_folder": str(folder)}
-        versions = {name: version(name) for name in ("geoscaffold", "torch", "transformers", "av")}
         summary = results.write_results(out, asked, answers, {**names, **settings, "versions": versions})
     if job.blank:
         print("With blank frames.")

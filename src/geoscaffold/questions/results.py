@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from geoscaffold.evaluation.results import write_rows
+from geoscaffold.evaluation.results import PARTS, write_rows
 from geoscaffold.files import write_json
 from geoscaffold.questions import vsi
 from geoscaffold.questions.records import Question
@@ -13,6 +13,7 @@ from geoscaffold.questions.scoring import Row, score_rows, summarise
 
 KIND, SUMMARY_KIND, VERSION = "answers", "answers summary", 1
 ANSWERS, SUMMARY = "answers.jsonl", "summary.json"
+OWNED = ANSWERS, SUMMARY, PARTS
 NAMED = 10  # failed videos on screen
 
 

@@ -23,8 +23,6 @@ def score_qa(
         overwrite: Replace earlier results in the folder.
     """
     questions, answers, out = Path(questions), Path(answers), Path(out)
-    if answers.resolve().is_relative_to(out.resolve()):
-        raise InputError(f"{answers}: lies in --out, where it would be replaced. Choose another folder.")
     asked, given = single_turns(read_questions(questions)), read_answers(answers)
     ids = {question.id for question in asked}
     if not ids & given.keys():
@@ -44,7 +42,8 @@ def score_qa(
     strays = len(given.keys() - ids)
     provenance: dict[str, Any] = {"questions_file": str(questions), "answers_file": str(answers), **settings}
     provenance |= {"excluded": len(ids) - len(asked), "answers_to_no_question": strays}
-    with claim(out, results.KIND, results.VERSION, settings, overwrite):
+    inputs = questions, answers, exclude
+    with claim(out, results.KIND, results.VERSION, settings, overwrite, owns=results.OWNED, reads=inputs):
         summary = results.write_results(out, asked, given, provenance)
     results.announce(summary, out)
     if strays:

@@ -18,6 +18,7 @@ from geoscaffold.studies.plan import Cell, Job, Planner, script, unfinished
 from geoscaffold.studies.runner import Runner, visible_gpus
 
 RESULTS = "results.json"
+OWNED = (RESULTS, "table.md", "table.tex", "table.csv", "plot.png")
 READ = ("--episodes", "--scenes", "--gt", "--questions", "--videos")  # the options that name files to be read
 
 
@@ -110,7 +111,7 @@ def _claim(folder: Path, cells: Sequence[Cell], overwrite: bool) -> AbstractCont
             f"{folder}: holds tables of {counted(len(lost), 'cell')} that this study no longer has. "
             "Give it another name with --set name=NAME, or pass --overwrite to replace them."
         )
-    return claim(folder, KIND, VERSION, {"cells": names}, overwrite, unfinished=True)
+    return claim(folder, KIND, VERSION, {"cells": names}, overwrite, unfinished=True, owns=OWNED)
 
 
 def _write(folder: Path, design: Design, results: Results) -> None:

@@ -84,7 +84,7 @@ def houses(
     if routes not in ("long", "short"):
         raise unknown("kind of route", routes, ("long", "short"))
 
-    from geoscaffold.simulators.houses.dataset import Order, build
+    from geoscaffold.simulators.houses.dataset import OWNED, Order, build
     from geoscaffold.simulators.houses.questions import Quota
 
     seen, unseen = _deal(val_seen_episodes, train_houses), _deal(val_unseen_episodes, unseen_houses)
@@ -97,7 +97,7 @@ def houses(
     orders += [Order(f"unseen_{seed}_{i:04}", {"val_unseen": n}, {"val_unseen": few}) for i, n in enumerate(unseen)]
     asking = {"tours": tours, "grounding_questions": grounding_questions, "question_rig": asdict(rig)}
     out = Path(out)
-    with claim(out, KIND, VERSION, counts | asking | {"routes": routes, "seed": seed}, overwrite):
+    with claim(out, KIND, VERSION, counts | asking | {"routes": routes, "seed": seed}, overwrite, owns=OWNED):
         build(out, orders, routes, workers)
     print(
         f"{out}: {len(orders)} houses with {routes} routes; {train_episodes} train, {val_seen_episodes} val_seen "
