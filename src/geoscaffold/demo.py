@@ -22,8 +22,8 @@ class Size(NamedTuple):
 
 FULL = Size(200, 20, 50, 300, 600, 2500)
 QUICK = Size(2, 3, 2, 4, 5, 5)
-OWNED = ("houses", "walks/train", "walks/val_unseen", "tokenizer", "policy", "export", "eval")
-OWNED += ("report.html", "geometry.json")
+OWNED = ["houses", "walks/train", "walks/val_unseen", "tokenizer", "policy", "export", "eval"]
+OWNED += ["report.html", "geometry.json"]
 
 
 def demo(*, out: Path, quick: bool = False, seed: int = 0, overwrite: bool = False) -> None:

@@ -25,7 +25,8 @@ SPLITS = "train", "val_seen", "val_unseen"
 KIND, VERSION = "house episodes", 1
 HOUSE_TRIES = 20
 ENDINGS = ".json.gz", "_gt.json.gz", *(f"_{name}.jsonl" for name in SETS)
-OWNED = ["unfinished", "scenes/train_*.glb", "scenes/unseen_*.glb", "videos/tours", "videos/views"]
+OWNED = ["unfinished", "videos/tours", "videos/views"]
+OWNED += [f"scenes/{group}_*{ending}" for group in ("train", "unseen") for ending in (".glb", ".layout.json")]
 OWNED += [f"{split}/{split}{ending}" for split in SPLITS for ending in ENDINGS]
 
 
