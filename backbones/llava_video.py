@@ -34,6 +34,8 @@ class LlavaVideo(Backbone):
 
     def __init__(self, model: Any, tokenizer: Any, frame_size: Size | None = None) -> None:
         super().__init__(model, tokenizer, frame_size)
+        if (model.config.vision_feature_layer, model.config.vision_feature_select_strategy) != (-1, "full"):
+            raise InputError("This is not LLaVA-Video, which reads every patch of its tower's last layer.")
         # The original tokenizer has neither marker.
         model.config.image_token_id, model.config.video_token_id = self.add_tokens(["<image>", "<video>"])
         for unused in (model.model.image_newline, model.model.vision_tower.post_layernorm):
@@ -68,9 +70,11 @@ class LlavaVideo(Backbone):
         return side, side
 
     def encode(self, pixels: Tensor) -> Tensor:
-        """Each frame goes in as a video of its own, less the newline that ends one."""
-        videos = pixels[:, None].to(self.model.dtype)
-        return self.model.model.get_video_features(videos).pooler_output[:, : math.prod(self.grid), None]
+        """The video path, less its closing newline and the hooks that collect layers, which break compiled blocks."""
+        inner = self.model.model
+        patches = inner.vision_tower.embeddings(pixels.to(inner.dtype))
+        states = inner.vision_tower.encoder(inputs_embeds=patches).last_hidden_state
+        return inner.apply_pooling(inner.multi_modal_projector(states))[:, :, None]
 
 
 def _config(text: dict[str, Any], vision: dict[str, Any]) -> LlavaOnevisionConfig:

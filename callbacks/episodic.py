@@ -52,7 +52,8 @@ class EpisodicPictures(Callback):
         """The scene and last window of different walks that have points."""
         found: dict[str, dict[str, Draw]] = defaultdict(dict)
         for number, source in enumerate(data.sources):
-            for index in range(min(len(source), SEARCHED) if source.targets >= SENSED else 0):
+            trained_on = np.flatnonzero(source.instruction_counts)[:SEARCHED].tolist()
+            for index in trained_on if source.targets >= SENSED else []:
                 walk = source[index]
                 if (walk.scene in found or len(found) < self.scenes) and len(found[walk.scene]) < self.episodes:
                     found[walk.scene][walk_key(walk.scene, walk.actions)] = data.last_window(number, index)

@@ -11,7 +11,7 @@ Train a depth tokenizer or a policy. The same command resumes the run.
                     Stages: configs/tokenizer.yaml, geoscaffold.yaml, baseline.yaml and veme.yaml.
                     Overlays: the files in configs/backbone/, configs/ablation/ and configs/hardware/.
   --out DIR         The run's folder.
-  --overwrite       Empty the run's folder and start afresh.
+  --overwrite       Delete the run's results and start afresh.
   --ckpt_path FILE  Resume from this checkpoint instead of the last.
   --print_config    Print every setting with its value, and stop.
   --help-all        Describe the trainer's, the checkpoints' and closed-loop validation's options.
