@@ -120,7 +120,7 @@ def test_resuming_with_another_batch_repeats_and_skips_nothing(launch, cli, fit_
     expected = Counter((tmp_path / "first.seen").read_text().splitlines())
     with ranks.recording(tmp_path / "rank-alone.seen", stop_after=1), pytest.raises(KeyError):
         cli(*fit_arguments(tmp_path / "run", *options, "--data.batch_size", 5, "--checkpoint.every_minutes", 0))
-    launch(fit_arguments(tmp_path / "run", *options, "--data.batch_size", 7), "fsdp")
+    launch(fit_arguments(tmp_path / "run", *options, "--data.batch_size", 7, "--data.workers", 1), "fsdp")
     assert Counter(seen(tmp_path)) == expected
     schedule = read_checkpoint(tmp_path / "run")["lr_schedulers"][0]
     assert schedule["_last_lr"][0] < 0.2 * schedule["base_lrs"][0]

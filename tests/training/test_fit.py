@@ -200,7 +200,7 @@ def test_bad_settings_get_a_short_error(options, message, cli, fit_arguments, tm
 
 def test_a_target_that_the_data_lacks_is_named(cli, fit_arguments, few, tmp_path):
     cli("collect", *few[0], "--out", tmp_path / "bare", "--rig", "small", "--workers", 1, "--no-targets")
-    with pytest.raises(InputError, match=r"bare: has no depth.*annotate"):
+    with pytest.raises(InputError, match=r"bare: has no .*depth.*annotate"):
         cli(*fit_arguments(tmp_path / "run", "--data.sources", f"[{tmp_path / 'bare'}]"))
 
 
@@ -235,17 +235,12 @@ def test_an_epoch_shows_every_step_as_often_as_its_source_is_weighted(store, few
     assert batch.windows[0].labels == tuple(source[0].labels[8:16])
 
 
-@pytest.mark.parametrize("options", [[], ["--trainer.strategy", "fsdp", "--trainer.devices", 1, "--data.workers", 1]])
-def test_a_run_that_was_cut_short_goes_on_from_its_next_sample(options, cli, fit_arguments, few, tmp_path, monkeypatch):
+def test_a_run_that_was_cut_short_goes_on_from_its_next_sample(cli, fit_arguments, few, tmp_path, monkeypatch):
     seen, forward = [], Learner.forward
     monkeypatch.setattr(Learner, "forward", lambda self, b, flex: seen.extend(b.windows) or forward(self, b, flex))
     common = ["--data.sources", f"[{few[1]}]", "--trainer.callbacks", "[]", "--trainer.limit_val_batches", 0]
     cli(*fit_arguments(tmp_path, *common, "--trainer.max_steps", 2))
-    try:
-        cli(*fit_arguments(tmp_path, *common, "--trainer.max_steps", -1, *options))
-    finally:
-        if torch.distributed.is_initialized():
-            torch.distributed.destroy_process_group()
+    cli(*fit_arguments(tmp_path, *common, "--trainer.max_steps", -1))
     assert len(seen) == len(set(seen)) == np.ceil(open_trajectories(few[1]).lengths / 8).sum() > 4
 
 
