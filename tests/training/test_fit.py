@@ -260,3 +260,8 @@ def test_an_export_is_not_lost_to_a_later_run(cli, fit_arguments, trained, tmp_p
 def test_a_checkpoint_does_not_override_the_rate(cli, fit_arguments, trained, tmp_path):
     with pytest.raises(InputError, match=r"different optimizer\.rate"):
         cli(*fit_arguments(tmp_path, "--model.optimizer.rate", 1e-6, "--ckpt_path", trained / "checkpoints/last.ckpt"))
+
+
+def test_stage_one_names_a_missing_source(cli, tmp_path):
+    with pytest.raises(InputError, match="nowhere: no such file or folder"):
+        cli(*stage_one(tmp_path, "nowhere"))

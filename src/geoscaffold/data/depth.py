@@ -47,8 +47,6 @@ class DepthImages:
     """The `.npy` arrays and 16-bit or float images under a folder; failing those, its 8-bit grey ones."""
 
     def __init__(self, folder: Path, scale: float | None) -> None:
-        if not folder.is_dir():
-            raise InputError(f"{folder}: no such folder.")
         modes = {path: _mode(path) for path in sorted(folder.rglob("*"), key=natural_key)}
         paths = [path for path, mode in modes.items() if mode.startswith(("I", "F"))]
         paths = paths or [path for path, mode in modes.items() if mode == "L"]
@@ -145,6 +143,6 @@ class DepthData(SampleData):
         self.val_set = DepthMaps(val) if val else self.train_set
 
     def _open(self, source: Source) -> TrajectoryDepths | DepthImages:
-        if source.path.is_file() or (source.path / MANIFEST).exists() or holds_trajectories(source.path):
+        if not source.path.is_dir() or (source.path / MANIFEST).exists() or holds_trajectories(source.path):
             return TrajectoryDepths(source)
         return DepthImages(source.path, self.depth_scale)
