@@ -1,5 +1,7 @@
 """Small models and made-up walks, for tests that need no training."""
 
+from pathlib import Path
+
 import numpy as np
 import torch
 
@@ -10,6 +12,7 @@ from geoscaffold.rig import RIGS
 from geoscaffold.schedule import DialogueSettings
 from geoscaffold.window import Batch, Window
 
+ROOT = Path(__file__).parent.parent
 FAMILIES = ["qwen3-vl", "qwen2.5-vl", "llava-video", "smolvlm"]
 RIG = RIGS["small"]
 INSTRUCTION = "Walk past the red chair, turn left and stop."

@@ -9,8 +9,7 @@ from types import SimpleNamespace
 import pytest
 import torch
 import yaml
-from building import INSTRUCTION, batch_of, random_walk
-from conftest import ROOT
+from building import INSTRUCTION, ROOT, batch_of, random_walk
 
 from geoscaffold.backbones.loading import BackboneSettings
 from geoscaffold.methods.scaffold.tokenizer import DepthVAE, DepthVQVAE

@@ -5,7 +5,7 @@ import shlex
 from dataclasses import replace
 
 import pytest
-from conftest import ROOT
+from building import ROOT
 
 from geoscaffold.errors import InputError
 from geoscaffold.studies.design import read_design
