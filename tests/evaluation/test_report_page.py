@@ -1,4 +1,3 @@
-import shutil
 from io import BytesIO
 
 import numpy as np
@@ -11,17 +10,6 @@ from geoscaffold.rig import RIGS
 from geoscaffold.simulators.embedded import EmbeddedSimulator
 
 MARKUP = "</blockquote><script>document.title='changed'</script><img src=x> {{ 7 * 7 }} ' \" बाएँ मुड़ें"
-
-
-@pytest.fixture(scope="module")
-def browser():
-    chromium = shutil.which("chromium") or shutil.which("chromium-browser") or shutil.which("google-chrome")
-    if not chromium:
-        pytest.skip("needs Chromium on the PATH")
-    from playwright.sync_api import sync_playwright
-
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=chromium)
 
 
 @pytest.fixture

@@ -1,7 +1,6 @@
 """The server's page, in Chromium."""
 
 import json
-import shutil
 
 import numpy as np
 import pytest
@@ -13,19 +12,6 @@ from geoscaffold.rig import RIGS
 from geoscaffold.simulators.houses.trial import TrialHouse
 
 MARKUP = "</blockquote><script>document.title='changed'</script><img src=x> &amp; बाएँ मुड़ें"
-
-
-@pytest.fixture(scope="module")
-def browser():
-    chromium = shutil.which("chromium") or shutil.which("chromium-browser") or shutil.which("google-chrome")
-    if not chromium:
-        pytest.skip("needs Chromium on the PATH")
-    from playwright.sync_api import sync_playwright
-
-    quiet = ["--disable-background-networking", "--disable-component-update", "--disable-sync", "--disable-quic"]
-    webcam = ["--use-fake-device-for-media-stream", "--use-fake-ui-for-media-stream"]
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=chromium, args=quiet + webcam)
 
 
 @pytest.fixture
