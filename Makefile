@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint bench
+.PHONY: demo test lint bench gpu-check
 
 demo: .venv/.train
 	$(BIN)/geoscaffold demo --out runs/demo $(ARGS)
@@ -17,6 +17,9 @@ lint: .venv/.dev
 
 bench: .venv/.train
 	$(BIN)/python -m benchmarks $(ARGS)
+
+gpu-check: .venv/.train
+	$(BIN)/python -m benchmarks.gpu_check $(ARGS)
 
 $(BIN)/python:
 	$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Python 3.11 or newer is needed: try make PYTHON=python3.11")'

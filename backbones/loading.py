@@ -1,6 +1,8 @@
 """Building a backbone: from a hub name or folder, from scratch, or from the description kept in a checkpoint."""
 
 import math
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from importlib.resources import files
 from json import JSONDecodeError
@@ -9,6 +11,7 @@ from tempfile import TemporaryDirectory
 from typing import Any
 
 import torch
+import yaml
 from safetensors import SafetensorError
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers
 from transformers import AutoTokenizer, PreTrainedConfig, PreTrainedTokenizerFast
@@ -53,26 +56,66 @@ class BackboneSettings:
             return _small(family, self.width or 128, self.layers or 3, self.frame_size, dtype)
         return pretrained(family, self.weights or family.published, self.frame_size, dtype)
 
+    def outline(self, dtype: torch.dtype) -> Backbone:
+        """The same layers on the meta device. It reads at most a config.json, and none for a published model."""
+        family = family_of(self.name)
+        with torch.device("meta"):
+            if self.weights == SMALL:
+                return self.build(dtype)
+            return untrained(family, config_of(family, self.weights or family.published), self.frame_size, dtype)
+
 
 def family_of(name: str) -> type[Backbone]:
     return lookup(name, Backbone)  # type: ignore[type-abstract]
 
 
 def pretrained(family: type[Backbone], source: str, frame_size: Size | None, dtype: torch.dtype | str) -> Backbone:
-    try:
-        config, _ = PreTrainedConfig.get_config_dict(source)
-        if not config:
-            raise OSError("it has no config.json")
-        options = family.loading_options(source, config)
+    with _loading(source):
+        options = family.loading_options(source, _stored_config(source))
         model, report = family.model_class.from_pretrained(
             source, dtype=dtype, use_safetensors=True, output_loading_info=True, **options
         )
         tokenizer = AutoTokenizer.from_pretrained(source, config=model.config, trust_remote_code=False)
-    except (OSError, JSONDecodeError, SafetensorError, RuntimeError) as error:
-        raise InputError(f"{source}: cannot load a model from this folder or hub name: {error}") from None
     if missing := sorted(report["missing_keys"]):
         raise InputError(f"{source}: lacks {len(missing)} of the model's weights, such as {missing[0]}.")
     return family(model, tokenizer, frame_size)
+
+
+def published_sizes() -> dict[str, Any]:
+    """By hub name, what the family's config class takes to build a model of that size."""
+    return yaml.safe_load(files(__package__).joinpath("published.yaml").read_text("utf-8"))
+
+
+def config_of(family: type[Backbone], source: str) -> Any:
+    kind, sizes = family.model_class.config_class, published_sizes()
+    if source in sizes and not Path(source).exists():
+        config = sizes[source]
+        family.loading_options(source, config)  # refuses another family's
+        return kind.from_dict(config)
+    with _loading(source):
+        config = _stored_config(source)
+        return family.loading_options(source, config).get("config") or kind.from_dict(config)
+
+
+def untrained(family: type[Backbone], config: Any, frame_size: Size | None, dtype: torch.dtype) -> Backbone:
+    """With random weights, and the small models' tokenizer."""
+    model = family.model_class._from_config(config, dtype=dtype)
+    return family(model, _small_tokenizer(family.special_tokens), frame_size)
+
+
+def _stored_config(source: str) -> dict[str, Any]:
+    config, _ = PreTrainedConfig.get_config_dict(source)
+    if not config:
+        raise OSError("it has no config.json")
+    return config
+
+
+@contextmanager
+def _loading(source: str) -> Iterator[None]:
+    try:
+        yield
+    except (OSError, JSONDecodeError, SafetensorError, RuntimeError) as error:
+        raise InputError(f"{source}: cannot load a model from this folder or hub name: {error}") from None
 
 
 def describe(backbone: Backbone) -> dict[str, str]:

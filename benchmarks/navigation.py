@@ -9,7 +9,7 @@ import torch
 
 from benchmarks import stock
 from benchmarks.bench import DEVICE, GPU, INSTRUCTION, Bench, Case, Row, free_memory, peak_memory, timed
-from benchmarks.shapes import CONFIGS, random_backbone, random_model
+from benchmarks.shapes import FAMILIES, random_backbone, random_model
 from geoscaffold.backbones.base import Backbone
 from geoscaffold.backbones.loading import BackboneSettings
 from geoscaffold.errors import InputError
@@ -83,7 +83,7 @@ def real_smolvlm(bench: Bench) -> Iterator[Row]:
     yield from latency(policy_of("smolvlm", backbone), bench, theirs, 1)
 
 
-BACKBONES: dict[str, Case] = {f"navigate/{name}": partial(navigate, name) for name in CONFIGS}
+BACKBONES: dict[str, Case] = {f"navigate/{name}": partial(navigate, name) for name in FAMILIES}
 VARIANTS: dict[str, Case] = {
     "navigate/pooled-history": partial(navigate, "qwen3-vl", history_pooling=2),
     "navigate/int8": partial(quantised, 8),

@@ -13,8 +13,9 @@ from lightning.pytorch import Callback, Trainer
 
 from benchmarks import stock
 from benchmarks.bench import GPU, Bench, Case, Row, clock, free_memory, peak_memory
-from benchmarks.shapes import CONFIGS, random_backbone, random_model
-from geoscaffold.backbones.loading import BackboneSettings
+from benchmarks.shapes import FAMILIES, config_of, random_backbone, random_model
+from geoscaffold.backbones import loading
+from geoscaffold.callbacks.rehearsal import Rehearsal
 
 STEPS = 5 if GPU else 2
 TURNS = stock.WINDOWS_A_STEP * stock.TURNS  # in a step
@@ -34,21 +35,23 @@ class Stopwatch(Callback):
         if trainer.global_step > len(self.ends):
             self.ends.append(clock())
         if len(self.ends) == 2 + STEPS:
-            trainer.optimizers[0].state.clear()  # or Lightning would copy it all to the host on the way out
-            trainer.lightning_module.zero_grad()
             raise Timed
 
 
 def turns_per_second(name: str, bench: Bench, *options: Any, stage: str = "geoscaffold", card: str = "80gb") -> float:
     """With a card's recipe, but a step after every two windows as in the baseline. The recipes step less often."""
-    passes = 2 if card == "80gb" else 1
     arguments = ["--config", f"configs/{stage}.yaml", "--config", f"configs/hardware/{card}.yaml"]
     arguments += ["--model.backbone.name", name, "--model.compile", str(bench.compile).lower()]
-    arguments += ["--trainer.accumulate_grad_batches", passes, "--trainer.callbacks", f"[{__name__}.Stopwatch]"]
+    arguments += ["--data.global_batch", stock.WINDOWS_A_STEP, "--trainer.callbacks", f"[{__name__}.Stopwatch]"]
     arguments += ["--model.scaffold.tokenizer", bench.tokenizer] if "geoscaffold" in stage else []
     arguments += [] if GPU else ["--model.dtype", "float32", "--trainer.precision", "32-true"]
     Stopwatch.ends.clear()
-    with patch.object(BackboneSettings, "build", lambda *_: random_backbone(name, bench)), suppress(Timed):
+    with (
+        patch.object(loading, "config_of", lambda *_: config_of(name, bench)),
+        patch.object(loading, "pretrained", lambda *_: random_backbone(name, bench)),
+        patch.object(Rehearsal, "check_disk"),  # no checkpoint is written
+        suppress(Timed),
+    ):
         bench.fit(*arguments, *options)
     return TURNS / float(np.median(np.diff(Stopwatch.ends[1:])))
 
@@ -91,7 +94,7 @@ def small_card(bench: Bench) -> Iterator[Row]:
             torch.cuda.set_per_process_memory_fraction(1.0)
 
 
-BACKBONES: dict[str, Case] = {f"train/{name}": partial(train, name) for name in CONFIGS}
+BACKBONES: dict[str, Case] = {f"train/{name}": partial(train, name) for name in FAMILIES}
 VARIANTS: dict[str, Case] = {
     "train/scaffold-cost": scaffold_cost,
     "train/24gb": small_card,

@@ -12,9 +12,11 @@ from geoscaffold.evaluation.metrics import NavigationMetrics
 from geoscaffold.evaluation.selection import select
 from geoscaffold.evaluation.validation import closed_loop
 from geoscaffold.navigator import Navigator
+from geoscaffold.rig import Action
 from geoscaffold.simulators.base import EpisodeError, SimulatorCrash
 from geoscaffold.simulators.options import EMBEDDED, SimulatorOptions
 from geoscaffold.training.execution import aside
+from geoscaffold.workers import Worker
 
 
 class ClosedLoop(Callback):
@@ -58,9 +60,11 @@ class ClosedLoop(Callback):
         if self.scenes and self.episodes:
             if not hasattr(module, "dialogue"):
                 raise InputError("closed_loop applies to a policy, not to the depth tokenizer.")
+            self.options = self.options.placed(_renderer(trainer))
             with self.options.several(1, self.scenes, module.data.rig) as (simulator,):
                 try:
                     simulator.reset(self.episodes[0])
+                    simulator.step(Action.FORWARD)
                 except SimulatorCrash as error:
                     raise InputError(f"closed_loop: {error}") from None
                 except EpisodeError:  # validation counts that one episode as failed
@@ -80,3 +84,9 @@ class ClosedLoop(Callback):
             module.log(f"closed_loop/{name}", value, prog_bar=name == "sr", sync_dist=True)
         protocol = {"split": self._split, "episodes": len(self.episodes), "max_steps": self.max_steps}
         self._latest = {"step": trainer.global_step, **protocol, "scores": scores}
+
+
+def _renderer(trainer: Trainer) -> Worker:
+    """Each process renders on the GPU that it trains on. Processes on the CPU spread over those present."""
+    device = trainer.strategy.root_device
+    return Worker(device.index if device.type == "cuda" else trainer.local_rank, trainer.num_devices)

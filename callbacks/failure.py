@@ -8,6 +8,7 @@ import traceback
 from lightning.pytorch import Callback, LightningModule, Trainer
 
 from geoscaffold.errors import InputError
+from geoscaffold.training.stage import Stage
 
 
 class EndTogether(Callback):
@@ -17,6 +18,8 @@ class EndTogether(Callback):
     """
 
     def on_exception(self, trainer: Trainer, module: LightningModule, exception: BaseException) -> None:
+        if isinstance(module, Stage):
+            module.dispose()
         if trainer.world_size == 1 or not isinstance(exception, Exception):
             return
         if isinstance(exception, InputError | OSError):

@@ -1,5 +1,4 @@
-# Stage II: the paper's recipe on R2R-CE and RxR-CE, with StreamVLN's schedule.
-# The batch is 128 windows on 8 devices: 2 x 8 x 8.
+# Stage II: the paper's recipe on R2R-CE and RxR-CE, with the schedule of StreamVLN's first stage.
 out: runs/geoscaffold
 model:
   class_path: geoscaffold.training.policy.PolicyModule
@@ -10,17 +9,16 @@ model:
       rate: 2.0e-5
       vision_rate: 5.0e-6
       method_rate: 2.0e-4 # ours: the queries and heads start from scratch
-      warmup: 0.03
-    checkpointing: 1.0
+      warmup: 0.075
+      final_share: 0.925 # 1.85e-5
 data:
   class_path: geoscaffold.data.windows.NavigationData
   init_args:
     sources: [data/trajectories/R2R, data/trajectories/RxR]
-    batch_size: 2
+    global_batch: 128
 trainer:
   max_epochs: 1
   precision: bf16-mixed
-  accumulate_grad_batches: 8
   val_check_interval: 0.25
   callbacks:
     - class_path: geoscaffold.callbacks.geometry.GeometryPictures

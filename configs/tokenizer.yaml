@@ -12,8 +12,9 @@ data:
   class_path: geoscaffold.data.depth.DepthData
   init_args:
     sources: [data/trajectories/R2R, data/trajectories/RxR]
-    batch_size: 64
+    global_batch: 64
 trainer:
+  accumulate_grad_batches: 1 # it is small enough for one pass
   max_steps: 50000
   max_epochs: -1
   val_check_interval: 500

@@ -1,5 +1,5 @@
 # VEME: the paper's recipe. Qwen2.5-VL-7B with LoRA, DINOv2-L, VGGT-1B and Sonata.
-# The batch is 64 samples on 8 devices: 8 x 8. With hardware/cpu.yaml, the encoders shrink with the backbone.
+# With hardware/cpu.yaml, the encoders shrink with the backbone.
 out: runs/veme
 model:
   class_path: geoscaffold.training.policy.PolicyModule
@@ -21,13 +21,13 @@ model:
       vision_rate: 0.0
       weight_decay: 0.01
       warmup: 500
-    checkpointing: 1.0
+    dtype: bfloat16 # of what is frozen; the adapters and VEME's own weights train in float32
 data:
   class_path: geoscaffold.data.windows.NavigationData
   init_args:
     sources: [data/trajectories/R2R, data/trajectories/RxR]
     summaries: 0.25 # ours
-    batch_size: 8
+    global_batch: 64
     augment: false
 trainer:
   max_epochs: 1

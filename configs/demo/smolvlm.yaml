@@ -14,15 +14,15 @@ model:
       rate: 5.0e-4
       vision_rate: 0
       method_rate: 1.0e-3
-    checkpointing: 0.0
+      warmup: 0.03
+      final_share: 0.0
 data:
   init_args:
-    batch_size: 2
+    global_batch: 2
     workers: 0
 trainer:
   accelerator: cpu
   precision: 32-true
-  accumulate_grad_batches: 1
   max_steps: 40
   val_check_interval: 20
   check_val_every_n_epoch: null

@@ -7,7 +7,7 @@ model:
       rate: 5.0e-3
 data:
   init_args:
-    batch_size: 16
+    global_batch: 16
     workers: 0
 trainer:
   accelerator: cpu

@@ -1,4 +1,4 @@
-# One 24 GB card: LoRA on the decoder over bf16 weights, with the vision tower frozen. 128 windows a step: 2 x 64.
+# One 24 GB card: LoRA on the decoder over bf16 weights, with the vision tower frozen.
 model:
   init_args:
     dtype: bfloat16
@@ -14,4 +14,3 @@ data:
 trainer:
   devices: 1
   precision: bf16-mixed
-  accumulate_grad_batches: 64

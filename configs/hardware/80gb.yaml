@@ -1,4 +1,4 @@
-# One 80 GB card: a full fine-tune of bf16 weights with compensated sums. 128 windows a step: 1 x 128.
+# One 80 GB card: a full fine-tune of bf16 weights with compensated sums.
 model:
   init_args:
     dtype: bfloat16
@@ -9,4 +9,3 @@ data:
 trainer:
   devices: 1
   precision: bf16-mixed
-  accumulate_grad_batches: 128

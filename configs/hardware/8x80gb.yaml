@@ -1,5 +1,4 @@
-# Eight 80 GB cards: a full fine-tune with sharded float32 weights. 128 windows a step: 2 x 8 x 8.
-# On several nodes, set trainer.num_nodes and divide accumulate_grad_batches by it.
+# Eight 80 GB cards: a full fine-tune with sharded float32 weights. On several nodes, set trainer.num_nodes.
 model:
   init_args:
     dtype: float32
@@ -12,4 +11,3 @@ trainer:
   devices: 8
   strategy: fsdp
   precision: bf16-mixed
-  accumulate_grad_batches: 8

@@ -16,13 +16,15 @@ model:
       betas: [0.9, 0.98]
       weight_decay: 0.05
       warmup: 0.03
+      final_share: 0.0
+    dtype: float32
     checkpointing: 0.0
 data:
   init_args:
+    global_batch: null # a step is one pass
     batch_size: 16
     workers: 0
 trainer:
   accelerator: cpu
   precision: 32-true
-  accumulate_grad_batches: 1
   val_check_interval: 1.0

@@ -1,7 +1,7 @@
 """The deployed agent: an instruction and RGB frames in, actions out. It imports no training code."""
 
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -9,19 +9,21 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from geoscaffold.acceleration import compile_blocks
+from geoscaffold.acceleration import compile_blocks, require_agreement
 from geoscaffold.bundle import load_policy
 from geoscaffold.dialogue import FRAME, HISTORY
 from geoscaffold.errors import InputError
 from geoscaffold.frames import fit_frame
+from geoscaffold.memory import INSTRUCTION_TOKENS
 from geoscaffold.methods.base import Past
 from geoscaffold.policy import Outputs, Policy
-from geoscaffold.rig import Action
+from geoscaffold.rig import Action, Rig
 from geoscaffold.scans import NOTHING, Scan, Sensors, scan
 from geoscaffold.schedule import check_instruction
 from geoscaffold.streaming import Streams
 
-LONG_INSTRUCTION = "go " * 256  # longer than nearly all of RxR's in English
+PROBE = "Walk past the sofa, turn left at the door and stop beside the bed."
+LONG_INSTRUCTION = "go " * INSTRUCTION_TOKENS
 SHARED_TOKENS = 2048  # a longer prompt gets a pass of its own, since each row's mask grows with the longest's square
 
 
@@ -50,8 +52,14 @@ class _Walk:
 class Navigator:
     """Follows one instruction in each of its `streams`, and batches those that step together."""
 
-    def __init__(self, policy: Policy, streams: int = 1, blocked_latents: bool = False, compile: bool = False) -> None:
-        """With `compile`, blocks are compiled and, on a GPU, replayed as CUDA graphs."""
+    def __init__(
+        self, policy: Policy, streams: int = 1, blocked_latents: bool = False, compile: bool | None = False
+    ) -> None:
+        """With `compile`, blocks are compiled, on a GPU replayed as CUDA graphs, and checked against the plain path.
+
+        With None, that is done on a GPU only.
+        """
+        compile = policy.device.type == "cuda" if compile is None else compile
         if blocked_latents:
             if "scaffold" not in policy.methods or not policy.methods["scaffold"].turn:
                 raise InputError("This policy has no query tokens, so it has no latents to block.")
@@ -64,8 +72,7 @@ class Navigator:
         self.senses = policy.points is not None  # whether each frame must come with depth and pose
         self._walks: dict[int, _Walk] = {}
         self._decoder = Streams(policy, streams, graphs=compile and self.device.type == "cuda")
-        if compile:
-            self._warm_up()
+        self.fast_path_difference = self._warm_up() if compile else None
 
     @classmethod
     def load(
@@ -77,8 +84,7 @@ class Navigator:
         compile: bool | None = None,
     ) -> "Navigator":
         """Open an export. By default it runs on a GPU if there is one, and is compiled if it does."""
-        policy = load_policy(export, default_device(device))
-        return cls(policy, streams, blocked_latents, policy.device.type == "cuda" if compile is None else compile)
+        return cls(load_policy(export, default_device(device)), streams, blocked_latents, compile)
 
     def reset(self, instruction: str, stream: int = 0) -> None:
         if not 0 <= stream < self.streams:
@@ -137,20 +143,37 @@ class Navigator:
                 self._remember(self._walks[stream], turn, features[stream], scans.get(stream))
         return decisions
 
-    def _warm_up(self) -> None:
-        """Go through each kind of pass, so that none is compiled in the middle of an episode."""
-        settings, frame = self.policy.settings.dialogue, np.zeros((self.rig.height, self.rig.width, 3), np.uint8)
+    def _warm_up(self) -> float:
+        """Go through each kind of pass, so that none is compiled in the middle of an episode.
+
+        Returns by what share of their size the logits differ from the plain path's, and refuses too large a one.
+        """
+        settings, streams = self.policy.settings.dialogue, min(2, self.streams)
         # PyTorch compiles a size of 1 apart: one stream or several, one token or several.
-        walks = [("go", streams, settings.actions_per_turn + 1) for streams in range(1, min(2, self.streams) + 1)]
+        walks = [(PROBE, count, settings.window_steps + 1) for count in range(1, streams + 1)]
+        with torch.compiler.set_stance("force_eager"):
+            plain = Navigator(self.policy, streams)._walk(walks)
         if self.device.type == "cuda":  # the first walk sizes the cache, and the second captures one stream's graphs
             steps = (1 + -(-settings.history // settings.window)) * settings.window_steps
-            walks += [(LONG_INSTRUCTION, 1, steps), ("go", 1, steps)]
+            self._walk([(LONG_INSTRUCTION, 1, steps), ("go", 1, steps)])
+        half = self.policy.backbone.decoder.dtype != torch.float32
+        setting = "Navigator.load(..., compile=False), or --no-compile"
+        return require_agreement("logits", plain, self._walk(walks), 0.15 if half else 0.01, setting)
+
+    def _walk(self, walks: Sequence[tuple[str, int, int]]) -> Tensor:
+        """The logits of made-up walks, each an instruction, a number of streams and a number of steps."""
+        logits = []
         for instruction, streams, steps in walks:
+            frames, actions = probe_walk(self.rig, steps)
             for stream in range(streams):
                 self.reset(instruction, stream)
-            for _ in range(steps):
-                self.decide(dict.fromkeys(range(streams), frame), dict.fromkeys(range(streams), NOTHING))
+            for step in range(steps):
+                seen = {stream: frames[step - stream] for stream in range(streams)}
+                for stream, decision in self.decide(seen, dict.fromkeys(seen, NOTHING)).items():
+                    logits.append(decision.logits)
+                    self.override(actions[step], stream)
         self._walks.clear()
+        return torch.tensor(logits)
 
     def _scan(self, frames: Mapping[int, np.ndarray], sensors: Mapping[int, Sensors]) -> dict[int, Scan]:
         if not (points := self.policy.points):
@@ -194,6 +217,14 @@ class Navigator:
 
     def _geometry(self, outputs: Outputs, turns: int) -> list[dict[str, np.ndarray]]:
         return [{} for _ in range(turns)]
+
+
+def probe_walk(rig: Rig, steps: int) -> tuple[np.ndarray, np.ndarray]:
+    """Frames that are blocks of colour, and moves, on which two ways of running a policy are compared."""
+    random = np.random.default_rng(0)
+    blocks = random.integers(0, 256, (steps, 6, 8, 3), dtype=np.uint8)
+    rows, columns = np.arange(rig.height) * 6 // rig.height, np.arange(rig.width) * 8 // rig.width
+    return blocks[:, rows][:, :, columns], random.integers(1, 4, steps)
 
 
 def default_device(device: str | torch.device | None = None) -> torch.device:

@@ -85,6 +85,7 @@ class Policy(nn.Module):
         sensing: list[Any] = [method.points for method in self.methods.values() if method.points]
         self.points: PointSettings | None = sensing[0] if sensing else None
         self.recall: Recall | None = None
+        self.frozen_tower = False  # whether the backbone's own features count among the `frozen` ones
 
     def new_dialogue(self) -> Dialogue:
         opening = [segment for method in self.methods.values() for segment in method.opening]
@@ -122,12 +123,16 @@ class Policy(nn.Module):
         return self.see(frames, self.frozen(frames))[FRAME]
 
     def frozen(self, frames: Tensor) -> dict[str, Tensor]:
-        return {name: values for method in self.methods.values() for name, values in method.frozen(frames).items()}
+        found = {name: values for method in self.methods.values() for name, values in method.frozen(frames).items()}
+        return found | {FRAME: self._through_tower(frames)} if self.frozen_tower else found
+
+    def _through_tower(self, frames: Tensor) -> Tensor:
+        return self.backbone.encode(self.backbone.preprocess(frames))
 
     def see(self, frames: Tensor, frozen: Mapping[str, Tensor]) -> dict[str, Tensor]:
         found = dict(frozen)
-        if self.uses_tower:
-            found[FRAME] = self.backbone.encode(self.backbone.preprocess(frames))
+        if self.uses_tower and FRAME not in found:
+            found[FRAME] = self._through_tower(frames)
         for method in self.methods.values():
             found |= method.see(frames, found)
         return found

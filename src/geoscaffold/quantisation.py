@@ -27,7 +27,7 @@ class QuantisedLinear(nn.Module):
     def __init__(self, layer: nn.Linear, codes: Tensor, scales: Tensor) -> None:
         super().__init__()
         self.shape, self.bias = layer.weight.shape, layer.bias
-        rows, columns = self.shape
+        rows, columns = self.out_features, self.in_features = self.shape
         fitting = {
             torch.int8: ((rows, columns), (rows, 1)),
             torch.int32: ((rows, columns / 8), (rows, columns / GROUP)),

@@ -20,6 +20,7 @@ COMMANDS = {
     "annotate": ("annotation.annotate:annotate", "Add missing targets to existing trajectories"),
     "check": ("cli.check:check", "Validate and describe any input"),
     "fit": ("cli.fit:fit", "Train a depth tokenizer or a policy from --config files"),
+    "plan": ("cli.plan:plan", "Say how a run would be laid out on some GPUs, and whether it fits"),
     "export": ("cli.export:export", "Write the deploy-only folder of a checkpoint, or quantise one"),
     "card": ("cli.export:card", "Add the scores of an evaluation to an export's model card"),
     "evaluate": ("evaluation.evaluate:evaluate", "Run an agent in closed loop and score it"),
@@ -47,11 +48,11 @@ def run(arguments: Sequence[str]) -> None:
     if name not in COMMANDS:
         raise unknown("command", name, COMMANDS)
     with naming_extras(f"`geoscaffold {name}`"):
-        (_function(name) if name == "fit" else parser(name))(rest)  # Lightning has a parser of its own
+        (_function(name) if name in ("fit", "plan") else parser(name))(rest)  # Lightning has a parser of its own
 
 
 def parser(name: str) -> "App":
-    """The options of any command but `fit`. Calling it with arguments runs the command."""
+    """The options of any command but `fit` and `plan`. Calling it with arguments runs the command."""
     from cyclopts import App, Parameter
 
     return App(

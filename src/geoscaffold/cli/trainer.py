@@ -8,52 +8,40 @@ import os
 import re
 import signal
 import sys
-import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import nullcontext
 from pathlib import Path
 from typing import Any
 
-from jsonargparse._deprecated import JsonargparseDeprecationWarning
 from lightning.pytorch.callbacks import TQDMProgressBar
-from lightning.pytorch.cli import LightningArgumentParser, LightningCLI
+from lightning.pytorch.cli import LightningCLI
 from lightning.pytorch.loggers import TensorBoardLogger
 from lightning.pytorch.plugins.io import TorchCheckpointIO
-from lightning.pytorch.strategies import DDPStrategy, SingleDeviceStrategy
+from lightning.pytorch.strategies import DDPStrategy
 from lightning.pytorch.utilities.exceptions import MisconfigurationException, SIGTERMException
 
 from geoscaffold import bundle
 from geoscaffold.callbacks.checkpoint import last_checkpoint
 from geoscaffold.callbacks.failure import EndTogether
+from geoscaffold.callbacks.rehearsal import Rehearsal
 from geoscaffold.callbacks.throughput import Throughput
-from geoscaffold.cli.parsing import CALLBACKS, PROGRAM, Parser, cause
+from geoscaffold.cli.planning import Settings, refusal, without_advice
 from geoscaffold.cli.yamlfiles import flatten
-from geoscaffold.data.loading import SampleData
-from geoscaffold.errors import InputError, require_within, unknown
+from geoscaffold.errors import InputError
 from geoscaffold.export.folder import discard
 from geoscaffold.files import MANIFEST, claim, read_manifest, write_text
-from geoscaffold.training.checkpoints import TOKENIZER, joined, open_checkpoint, remove_shards, write_checkpoint
+from geoscaffold.training.checkpoints import joined, open_checkpoint, remove_shards, write_checkpoint
 from geoscaffold.training.sharding import Sharded
-from geoscaffold.training.stage import Stage
 
 # How a run is computed may change when it resumes; what it computes may not.
 EXECUTION = {"attention", "compile", "checkpointing", "batch_size", "workers", "val_sources", "val_samples"}
-EXECUTION |= {"feature_cache", "val_questions"}
+EXECUTION |= {"feature_cache", "val_questions", "global_batch"}
 KIND, VERSION = "run", 1
 OWNED = (
     *("checkpoints/step-[0-9]*.ckpt", "checkpoints/last.ckpt"),
     *("checkpoints/step-[0-9]*.shards", "checkpoints/last.shards"),
     *("tensorboard/events.out.tfevents.*", "tensorboard/hparams.yaml", "features/*/*.safetensors"),
     *("config.yaml", "episodic.png", "episodic.json"),
-)
-STRATEGIES = ("auto", "ddp", "ddp_find_unused_parameters_true", "fsdp")
-ADVICE = (
-    r".*does not have many workers",
-    r".*is smaller than the logging interval",
-    r".*resuming from a checkpoint that ended before the epoch ended",  # the data module keeps its own place
-    r".*Trying to infer the `batch_size`",
-    r".*LeafSpec",
-    r"LightningCLI's args parameter",
 )
 
 
@@ -63,29 +51,9 @@ def _worth_saying(record: logging.LogRecord) -> bool:
 
 def train(arguments: Sequence[str]) -> None:
     logging.getLogger("lightning.pytorch.utilities.rank_zero").addFilter(_worth_saying)
-    with warnings.catch_warnings():
-        for message in ADVICE:
-            warnings.filterwarnings("ignore", message)
-        warnings.filterwarnings("ignore", category=JsonargparseDeprecationWarning)  # of calls that Lightning makes
-        try:
-            cli = _CommandLine(
-                Stage,
-                SampleData,
-                args=list(arguments),
-                run=False,
-                subclass_mode_model=True,
-                subclass_mode_data=True,
-                seed_everything_default=0,
-                save_config_callback=None,
-                auto_configure_optimizers=False,
-                load_from_checkpoint_support=False,
-                parser_kwargs={"prog": PROGRAM, "description": "Train a depth tokenizer or a policy."},
-            )
-        except (ValueError, MisconfigurationException) as error:  # nothing has been read yet but the settings
-            raise cause(error) or InputError(str(error)) from None
+    with without_advice():
+        cli = _CommandLine(arguments)
         strategy: Any = cli.trainer.strategy
-        if isinstance(strategy, Sharded) and cli.model.kind == TOKENIZER:
-            raise InputError("trainer.strategy: the depth tokenizer is too small to shard. Use ddp.")
         launches = cli.trainer.num_devices > 1 and not strategy.cluster_environment.creates_processes_externally
         if launches and sys.argv[2:] != list(arguments):
             raise InputError(
@@ -122,43 +90,30 @@ class _Checkpoints(TorchCheckpointIO):
         remove_shards(Path(path))
 
 
-class _CommandLine(LightningCLI):
-    def init_parser(self, **options: Any) -> LightningArgumentParser:
-        parser = Parser(**options)
-        parser.add_argument("-c", "--config", action="config", help="A YAML file. Later ones override earlier ones.")
-        return parser
-
-    def add_arguments_to_parser(self, parser: LightningArgumentParser) -> None:
-        parser.add_argument("--out", type=str, required=True, help="The run's folder. The same command resumes it.")
-        parser.add_argument("--overwrite", action="store_true", help="Delete the run's results and start afresh.")
-        parser.add_argument("--ckpt_path", type=str | None, help="Resume from this checkpoint instead of the last.")
-        for name, callback in CALLBACKS.items():
-            parser.add_lightning_class_args(callback, name)
-        parser.set_defaults(
-            {
-                "trainer.use_distributed_sampler": False,  # the data module shares out its own batches
-                "trainer.num_sanity_val_steps": 0,
-                "trainer.log_every_n_steps": 10,
-                "trainer.enable_model_summary": False,
-            }
-        )
-
+class _CommandLine(Settings):
     def instantiate_trainer(self, **options: Any) -> Any:
         out, settings = self.config.out, self.config_init.trainer
         if settings.default_root_dir is not None:
             raise InputError("Name the run's folder with --out, not with trainer.default_root_dir.")
-        counts = {name: settings[name] for name in ("accumulate_grad_batches", "log_every_n_steps")}
-        require_within("trainer", 1, math.inf, **counts)
+        self.plan, remedies = self.planned(self.present())
+        if not self.plan.fits:
+            raise InputError(f"{refusal(self.plan, remedies)}\n--gpu_gib overrides the memory that the plan counts on.")
+        layout, data = self.plan.layout, self.datamodule
+        data.global_batch, data.batch_size = self.plan.global_batch, layout.batch_size
+        self.model.checkpointing, self.model.disposable = layout.checkpointing, True
+        options["accumulate_grad_batches"] = layout.passes
+        if layout.sharded and not isinstance(settings.strategy, Sharded):
+            options["strategy"] = Sharded()
         if settings.logger in (None, True):
             options["logger"] = TensorBoardLogger(out, name="", version="tensorboard", default_hp_metric=False)
-        callbacks = self.trainer_defaults["callbacks"] = [Throughput(), EndTogether()]
+        callbacks = self.trainer_defaults["callbacks"] = [Rehearsal(self.plan), Throughput(), EndTogether()]
         if settings.enable_progress_bar is not False:
             callbacks.append(_Progress(refresh_rate=1 if sys.stdout.isatty() else 200))
-        options["strategy"] = _strategy(settings.strategy)
         plugins = (
             settings.plugins if isinstance(settings.plugins, list) else [settings.plugins] * bool(settings.plugins)
         )
-        trainer = super().instantiate_trainer(**options, default_root_dir=out, plugins=[*plugins, _Checkpoints()])
+        options |= {"default_root_dir": out, "plugins": [*plugins, _Checkpoints()]}
+        trainer = LightningCLI.instantiate_trainer(self, **options)
         if isinstance(trainer.strategy, DDPStrategy):  # else every gradient is kept twice
             trainer.strategy._ddp_kwargs.setdefault("gradient_as_bucket_view", True)
         return trainer
@@ -181,6 +136,7 @@ class _CommandLine(LightningCLI):
         fresh = not any(last.parent.glob("[!.]*.ckpt"))
         with claim(out, KIND, VERSION, self._recorded(out), overwrite, fresh, owns=OWNED) if first else nullcontext():
             if first:
+                print(self.plan, flush=True)
                 if exported and overwrite:
                     discard(out / "export")
                 write_text(out / "config.yaml", self._dump("yaml"))
@@ -211,14 +167,6 @@ class _CommandLine(LightningCLI):
             for name, parameter in inspect.signature(type(built)).parameters.items()
         }
         return {key: value for key, value in identity.items() if key in earlier or value != defaults.get(key)}
-
-
-def _strategy(wanted: Any) -> Any:
-    if wanted == "fsdp":
-        return Sharded()
-    if wanted in STRATEGIES or isinstance(wanted, Sharded | DDPStrategy | SingleDeviceStrategy):
-        return wanted
-    raise unknown("trainer.strategy", wanted if isinstance(wanted, str) else type(wanted).__name__, STRATEGIES)
 
 
 def _strings(value: Any) -> Iterator[str]:

@@ -139,6 +139,9 @@ class DepthMaps:
         counted = metres.any((1, 2)) & np.array([draw.counted for draw in draws])
         return DepthBatch(torch.from_numpy(metres), torch.from_numpy(counted), list(names))
 
+    def largest(self, size: int) -> list[DepthBatch]:
+        return [self[[Draw(0, 0, None, True)] * size]]
+
 
 class DepthData(SampleData):
     """Depth maps for the tokenizer, which must never see an evaluation split.
@@ -147,21 +150,25 @@ class DepthData(SampleData):
         sources: Folders to train on: trajectories with depth, or depth images.
         val_sources: Held-out folders.
         depth_scale: Metres in one unit of the depth images, such as 0.001 for millimetres.
-        batch_size: Maps in one pass, on each device.
+        batch_size: Maps in one pass, on each device; null for its share of `global_batch`.
         workers: Loader processes for each device.
         val_samples: Most maps in one validation.
+        global_batch: Maps in one optimiser step, on any number of devices.
     """
+
+    default_batch_size = 64
 
     def __init__(
         self,
         sources: list[Source | Path],
         val_sources: list[Source | Path] | None = None,
         depth_scale: float | None = None,
-        batch_size: int = 64,
+        batch_size: int | None = None,
         workers: int = 4,
         val_samples: int = 2048,
+        global_batch: int | None = None,
     ) -> None:
-        super().__init__(sources, val_sources or [], batch_size, workers, val_samples)
+        super().__init__(sources, val_sources or [], batch_size, workers, val_samples, global_batch)
         if depth_scale is not None and not 0 < depth_scale < math.inf:
             raise InputError(f"data.depth_scale must be positive, not {depth_scale}: {SCALES}")
         self.depth_scale = depth_scale

@@ -1,11 +1,13 @@
 """Loading samples in an order that any number of processes can share, and resume."""
 
+import math
 import multiprocessing.util
 import os
 import signal
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
+from itertools import pairwise
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -15,7 +17,7 @@ from lightning.pytorch import LightningDataModule
 from torch.utils.data import DataLoader
 
 from geoscaffold.data.episodes import is_evaluation_split
-from geoscaffold.errors import InputError
+from geoscaffold.errors import InputError, require_within
 
 
 @dataclass
@@ -43,7 +45,7 @@ class Draw(NamedTuple):
     source: int
     sample: int
     seed: tuple[int, ...] | None  # for augmentation; None in validation
-    counted: bool  # false for the filler that gives every process a last batch
+    counted: bool  # false for the filler of a process that a pass has no sample for
 
 
 def refuse_evaluation_data(path: Path, splits: Sequence[str] | frozenset[str]) -> None:
@@ -62,30 +64,49 @@ class SampleData(LightningDataModule):
 
     train_set: Any  # has `sizes`, one for each source, and maps a list of draws to a batch
     val_set: Any
+    default_batch_size: int  # where neither it nor a global batch is given
 
     def __init__(
         self,
         sources: Sequence[Source | Path],
         val_sources: Sequence[Source | Path],
-        batch_size: int,
+        batch_size: int | None,
         workers: int,
         val_samples: int,
+        global_batch: int | None,
     ) -> None:
         super().__init__()
         if not sources:
             raise InputError("data.sources is empty.")
-        if batch_size < 1 or val_samples < 1 or workers < 0:
-            raise InputError("data.batch_size and data.val_samples must be positive, and data.workers at least 0.")
+        require_within("data", 1, math.inf, batch_size=batch_size, global_batch=global_batch, val_samples=val_samples)
+        require_within("data", 0, math.inf, workers=workers)
         self.sources, self.val_sources = (
             [source if isinstance(source, Source) else Source(Path(source)) for source in group]
             for group in (sources, val_sources)
         )
-        self.batch_size, self.workers, self.val_samples = batch_size, workers, val_samples
+        self.global_batch, self.workers, self.val_samples = global_batch, workers, val_samples
+        self.batch_size: Any = batch_size or (None if global_batch else self.default_batch_size)  # None until planned
         self.seed, self.epoch, self.done = torch.initial_seed(), 0, 0  # `done` counts this epoch's samples
 
     @property
     def rank_and_count(self) -> tuple[int, int]:
         return (self.trainer.global_rank, self.trainer.world_size) if self.trainer else (0, 1)
+
+    @property
+    def passes(self) -> int:
+        return self.trainer.accumulate_grad_batches if self.trainer else 1
+
+    @property
+    def step_size(self) -> int:
+        """Samples in an optimiser step, over all processes and passes."""
+        return self.global_batch or self.batch_size * self.rank_and_count[1] * self.passes
+
+    def pass_start(self, index: int) -> int:
+        """The place in an epoch at which a pass starts. A step's samples need not divide evenly among its passes."""
+        return index * self.step_size // self.passes
+
+    def pass_of(self, place: int) -> int:
+        return ((place + 1) * self.passes - 1) // self.step_size
 
     @property
     def shares(self) -> list[int]:
@@ -99,18 +120,27 @@ class SampleData(LightningDataModule):
 
     def train_dataloader(self) -> DataLoader[Any]:
         self.state_dict()  # hashes the sources now, so that no save waits for that or fails on it
+        needed = math.ceil(self.step_size / self.rank_and_count[1] / self.passes)
+        if self.batch_size and self.batch_size < needed:
+            raise InputError(f"data.global_batch needs a data.batch_size of {needed}, or more accumulated batches.")
+        self.batch_size = needed
         return self._loader(self.train_set, _Batches(self, sum(self.shares), training=True))
 
     def val_dataloader(self) -> DataLoader[Any]:
+        return self._loader(self.val_set, self._validation_batches())
+
+    def first_validation_batch(self) -> Any:
+        return self.val_set[next(iter(self._validation_batches()))]
+
+    def _validation_batches(self) -> "_Batches":
         count = min(sum(self.val_set.sizes), self.val_samples if self.val_sources else self.batch_size)
-        return self._loader(self.val_set, _Batches(self, count, training=False))
+        return _Batches(self, count, training=False)
 
     def on_before_batch_transfer(self, batch: Any, dataloader_idx: int) -> Any:
         if isinstance(batch, InputError):
             raise batch
         if self.trainer and self.trainer.training:
-            rank, count = self.rank_and_count
-            self.done += self.batch_size * count
+            rank, self.done = self.rank_and_count[0], self.pass_start(self.pass_of(self.done) + 1)
             if self.done >= sum(self.shares):
                 self.epoch, self.done = self.epoch + 1, 0
             # Dropout then depends on the place in the data alone, not on what was drawn before a restart.
@@ -154,7 +184,15 @@ class _Batches:
         self.data, self.samples, self.training = data, samples, training
 
     def __len__(self) -> int:
-        return -(-self.samples // (self.data.batch_size * self.data.rank_and_count[1]))
+        return len(self._edges(0)) - 1
+
+    def _edges(self, done: int) -> list[int]:
+        """The places at which the passes start, and at which the last one ends."""
+        data = self.data
+        if not self.training:
+            return [*range(0, self.samples, data.batch_size * data.rank_and_count[1]), self.samples]
+        later = range(data.pass_of(done) + 1, data.pass_of(self.samples - 1) + 1)
+        return [done, *map(data.pass_start, later), self.samples]
 
     def __iter__(self) -> Iterator[list[Draw]]:
         data, (rank, count) = self.data, self.data.rank_and_count
@@ -167,8 +205,8 @@ class _Batches:
         else:
             starts = np.cumsum([0, *data.val_set.sizes])
             order = np.random.default_rng(0).choice(starts[-1], self.samples, replace=False)
-        for first in range(done, len(order), data.batch_size * count):
-            places = range(first + rank, min(first + data.batch_size * count, len(order)), count)
+        for first, end in pairwise(self._edges(done)):
+            places = range(first + rank, end, count)
             draws = []
             for place in places or [0]:
                 source = int(np.searchsorted(starts, order[place], side="right")) - 1

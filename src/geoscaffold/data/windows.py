@@ -2,7 +2,8 @@
 
 import hashlib
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -11,6 +12,7 @@ import numpy as np
 import torch
 from lightning.pytorch.utilities import rank_zero_info
 
+from geoscaffold.data import store
 from geoscaffold.data.augment import DRAWS, augment_colour
 from geoscaffold.data.loading import Draw, SampleData, Source, refuse_evaluation_data, shrink
 from geoscaffold.data.mirror import Mirrored
@@ -18,6 +20,7 @@ from geoscaffold.data.questions.samples import QuestionFile, QuestionSource, Sum
 from geoscaffold.data.sources import open_trajectories
 from geoscaffold.data.trajectories import Trajectories
 from geoscaffold.errors import InputError, require_within
+from geoscaffold.files import read_manifest
 from geoscaffold.frames import fit_frame
 from geoscaffold.rig import Rig, named_rig
 from geoscaffold.scans import Scan, Sensors, scan
@@ -79,6 +82,33 @@ class Windows:
             batch.digests = [hashlib.sha1(rgb.tobytes()).hexdigest() for rgb in (*batch.frames.numpy(), *videos)]
         return batch
 
+    def largest(self, size: int) -> Iterator[Batch]:
+        """Passes that no other exceeds: the fullest window with the longest instruction, and the longest question."""
+        if self.sources:
+            draws = [draw for number in range(len(self.sources)) for draw in self._last_windows(number)]
+            fullest = max(draws, key=lambda draw: len(self._window(self.sources[draw.source], draw)[1].steps))
+            batch = self[[fullest._replace(seed=(0,))] * size]
+            walks = (s[index] for s in self.sources for index in np.flatnonzero(s.instruction_counts).tolist())
+            longest = max((text for walk in walks for text in walk.instructions), key=len)
+            yield replace(batch, windows=[replace(window, instruction=longest) for window in batch.windows])
+        if self.asked:
+            draws = [Draw(len(self.sources) + n, _longest(asked), None, True) for n, asked in enumerate(self.asked)]
+            yield self[[max(draws, key=lambda draw: len(self[[draw]].exchanges[0].steps))] * size]
+
+    def shortest(self, size: int) -> Batch:
+        """A pass of a few frames."""
+        whole = self.dialogue
+        brief = replace(whole, window=min(2, whole.window), history=min(1, whole.history), question_frames=2)
+        windows = Windows(self.sources[:1], brief, self.rig, self.target_sizes, self.asked, Needs(self.points))
+        return windows[[Draw(0, sample % windows.sizes[0], None, True) for sample in range(1, 1 + size)]]
+
+    def _last_windows(self, source: int) -> list[Draw]:
+        """The last two of its longest trajectory, since the very last may be short."""
+        counts = self.sources[source].instruction_counts
+        index = int((self.sources[source].lengths * (counts > 0)).argmax())
+        last = self.last_window(source, index)
+        return [last, last._replace(sample=max(0, last.sample - int(counts[index])))]
+
     def last_window(self, source: int, trajectory: int) -> Draw:
         return Draw(source, int(self._ends[source][trajectory]) - 1, None, True)
 
@@ -135,6 +165,12 @@ class Windows:
         return index, replace(window, episode=walk_key(trajectory.scene, trajectory.actions))
 
 
+def _longest(asked: QuestionFile | Summaries) -> int:
+    if isinstance(asked, Summaries):  # the longest walk's
+        return int(asked.source.instruction_counts[: asked.source.lengths.argmax()].sum()) % len(asked)
+    return int(np.argmax([sum(len(text or "") for turn in q.turns for text in turn) for q in asked.questions]))
+
+
 def _stacked(arrays: Sequence[np.ndarray], blank: np.ndarray) -> torch.Tensor:
     return torch.from_numpy(np.stack(arrays) if arrays else blank[None][:0])
 
@@ -145,7 +181,7 @@ class NavigationData(SampleData):
     Args:
         sources: Folders of trajectories to train on, each a path or a path with options; `[]` for questions alone.
         val_sources: Held-out folders.
-        batch_size: Windows or questions in one pass, on each device.
+        batch_size: Windows or questions in one pass, on each device; null for as many as suit its memory.
         workers: Loader processes for each device.
         augment: Change the colours of training trajectories' frames. Questions may ask about colour, so theirs stay.
         val_samples: Most windows or questions in one validation.
@@ -155,15 +191,17 @@ class NavigationData(SampleData):
         mirror: Show half of the training windows mirrored, with left and right swapped in actions and words. Only for
             English in which those words always name directions, as in generated houses.
         first_windows: Train on only this many windows from the start of each walk, where the instruction decides most.
+        global_batch: Windows or questions in one optimiser step, on any number of devices.
     """
 
     rig: Rig
+    default_batch_size = 2
 
     def __init__(
         self,
         sources: list[Source | Path],
         val_sources: list[Source | Path] | None = None,
-        batch_size: int = 2,
+        batch_size: int | None = None,
         workers: int = 4,
         augment: bool = True,
         val_samples: int = 512,
@@ -172,6 +210,7 @@ class NavigationData(SampleData):
         summaries: float = 0.0,
         mirror: bool = False,
         first_windows: int | None = None,
+        global_batch: int | None = None,
     ) -> None:
         self.walks, self.val_walks = (
             [s if isinstance(s, Source) else Source(Path(s)) for s in group or []] for group in (sources, val_sources)
@@ -187,8 +226,20 @@ class NavigationData(SampleData):
         require_within("data", 1, math.inf, first_windows=first_windows)
         asked, val_asked = ([Source(q.path, q.weight) for q in group] for group in (self.questions, self.val_questions))
         summarised = [replace(source, weight=source.weight * summaries) for source in self.walks if summaries]
-        super().__init__(self.walks + asked + summarised, self.val_walks + val_asked, batch_size, workers, val_samples)
+        trained, held_out = self.walks + asked + summarised, self.val_walks + val_asked
+        super().__init__(trained, held_out, batch_size, workers, val_samples, global_batch)
         self.augment, self.summaries, self.mirror, self.first_windows = augment, summaries, mirror, first_windows
+
+    @property
+    def asks(self) -> bool:
+        return bool(self.questions or self.summaries)
+
+    def expected_rig(self) -> Rig:
+        """For a plan, which opens no data: the first source's, where that is quickly known."""
+        for source in self.walks[:1]:
+            with suppress(InputError):
+                return Rig(**read_manifest(source.path, store.KIND, store.VERSION)["rig"])
+        return Rig()
 
     def setup(self, stage: str) -> None:
         module: Any = self.trainer and self.trainer.lightning_module

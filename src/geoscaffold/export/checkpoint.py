@@ -12,7 +12,7 @@ from geoscaffold import bundle
 from geoscaffold.errors import InputError
 from geoscaffold.export.card import write_card
 from geoscaffold.export.folder import writing
-from geoscaffold.navigator import Navigator, default_device
+from geoscaffold.navigator import PROBE, Navigator, default_device, probe_walk
 from geoscaffold.policy import Policy
 from geoscaffold.scans import NOTHING
 from geoscaffold.training.checkpoints import HEADER
@@ -20,7 +20,6 @@ from geoscaffold.training.learner import Learner
 from geoscaffold.training.merging import cast, prepare
 from geoscaffold.window import Batch, Window
 
-PROBE = "Walk past the sofa, turn left at the door and stop beside the bed."
 TOLERANCE = {torch.float32: 1e-3, torch.bfloat16: 0.06}  # on action logits, relative to the largest if it is over 1
 
 
@@ -33,7 +32,7 @@ def export_checkpoint(path: Path, out: Path, overwrite: bool = False, device: st
 def write_export(path: Path, folder: Path, device: str | None) -> float:
     learner, checkpoint = Learner.load(path)
     policy = learner.policy.to(default_device(device))
-    frames, actions = _probe(policy)
+    frames, actions = probe_walk(policy.settings.rig, policy.settings.dialogue.window_steps + 1)  # two windows
     expected = replay(policy, PROBE, frames, actions)
     dtype = prepare(learner, checkpoint)
     libraries = {name: version(name) for name in ("geoscaffold", "torch", "transformers")}
@@ -73,11 +72,3 @@ def stream(navigator: Navigator, instruction: str, frames: Iterable[np.ndarray],
         logits.append(navigator.decide({0: frame}, {0: NOTHING})[0].logits)
         navigator.override(action)
     return torch.tensor(logits)
-
-
-def _probe(policy: Policy) -> tuple[np.ndarray, np.ndarray]:
-    """Blocks of colour, for a walk that runs into a second window."""
-    rig, steps, random = policy.settings.rig, policy.settings.dialogue.window_steps + 1, np.random.default_rng(0)
-    blocks = random.integers(0, 256, (steps, 6, 8, 3), dtype=np.uint8)
-    rows, columns = np.arange(rig.height) * 6 // rig.height, np.arange(rig.width) * 8 // rig.width
-    return blocks[:, rows][:, :, columns], random.integers(1, 4, steps)

@@ -11,11 +11,11 @@ from geoscaffold.training.learner import Learner
 from geoscaffold.training.sharding import Sharded, gathered
 
 
-def prepare_for_training(module: LightningModule, learner: Learner, checkpointing: float, compile: bool | None) -> None:
+def prepare_for_training(module: LightningModule, learner: Learner, checkpointing: float, compile: bool) -> None:
     model, strategy = learner.policy.backbone.model, module.trainer.strategy
     if isinstance(strategy, Sharded):  # first, since it changes each block's class
         strategy.shard(learner, model)
-    if strategy.root_device.type == "cuda" if compile is None else compile:
+    if compile:
         compile_blocks(learner.policy)
     recompute_blocks(model, checkpointing)
 

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import shutil
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -18,6 +19,7 @@ from geoscaffold.files import atomic, check_format
 from geoscaffold.policy import Policy
 
 KIND, VERSION = "features", 1
+SPARE = 2**30  # bytes of the disk that a cache never takes
 
 
 @dataclass
@@ -26,7 +28,8 @@ class CacheSettings:
 
     Args:
         folder: Runs may share one; null for `features` in the run's folder.
-        gigabytes: Once it holds this much, further frames are encoded each time. 0 turns the cache off.
+        gigabytes: Once it holds this much, or the checkpoints need the rest of the disk, further frames are encoded
+            each time. 0 turns the cache off.
     """
 
     folder: Path | None = None
@@ -46,7 +49,12 @@ class FeatureCache:
     def __init__(self, folder: Path, gigabytes: float, policy: Policy, precision: str, ranks: int) -> None:
         settings = policy.settings
         digest = hashlib.sha1(repr((precision, settings.rig.width, policy.backbone.grid)).encode())
-        for name, parameter in policy.methods.named_parameters():
+        named = dict(policy.methods.named_parameters())
+        if policy.frozen_tower:
+            digest.update(repr((type(policy.backbone), policy.backbone.frame_size)).encode())
+            decoding = set(policy.backbone.decoder.parameters())
+            named |= {name: weight for name, weight in policy.backbone.named_parameters() if weight not in decoding}
+        for name, parameter in named.items():
             if not parameter.requires_grad:
                 digest.update(name.encode())
                 digest.update(parameter.detach().cpu().flatten().view(torch.uint8).numpy())
@@ -54,6 +62,7 @@ class FeatureCache:
         self._places: dict[str, tuple[Path, int]] = {}
         self._sizes: dict[Path, int] = {}
         self._held = 0
+        self.reserved = 0  # bytes of the disk that it leaves free
 
     def refresh(self) -> None:
         """Learn what other ranks and earlier runs have stored."""
@@ -74,9 +83,13 @@ class FeatureCache:
         if missing := {digest: index for index, digest in enumerate(digests) if digest not in rows}:
             computed = compute(frames[list(missing.values())])
             rows |= {digest: {name: computed[name][row] for name in computed} for row, digest in enumerate(missing)}
-            if self._held < self.limit:
+            if self._held < self.limit and self._free() > self.reserved + SPARE:
                 self._write(list(missing), computed)
         return {name: torch.stack([rows[digest][name] for digest in digests]) for name in rows[digests[0]]}
+
+    def _free(self) -> int:
+        self.folder.mkdir(parents=True, exist_ok=True)
+        return shutil.disk_usage(self.folder).free
 
     def _read(self, digests: set[str], device: torch.device) -> dict[str, dict[str, Tensor]]:
         by_file, rows = defaultdict(list), {}

@@ -110,13 +110,13 @@ class Learner(nn.Module):
 
         logits = self.policy.vocabulary_logits(outputs)
         losses = F.cross_entropy(logits, labels, reduction="none", ignore_index=IGNORED)
-        chosen = logits.gather(1, labels.clamp(min=0)[:, None])[:, 0]
-        right = logits[:, self.policy.dialogue.action_ids].amax(1) == chosen
+        with torch.no_grad():  # as the navigator chooses: one action, from logits that bf16 has not rounded into ties
+            taken = labels.new_tensor(self.policy.dialogue.action_ids)[self.policy.action_logits(outputs).argmax(1)]
         terms = {
             "policy": Term(1, losses, labelled & ~asked),
-            "accuracy": Term(0, right.float(), labelled & ~asked),
+            "accuracy": Term(0, (taken == labels).float(), labelled & ~asked),
             "answer": Term(1, losses, labelled & asked),
-            "answer_accuracy": Term(0, (logits.amax(1) == chosen).float(), labelled & asked),
+            "answer_accuracy": Term(0, (logits.argmax(1) == labels).float(), labelled & asked),
         }
         turns = sum(opens for _, _, opens in rows)
         for supervision in self.supervision.values():

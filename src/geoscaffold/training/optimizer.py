@@ -13,6 +13,8 @@ from geoscaffold.errors import InputError, require_within
 from geoscaffold.training.adamw import CompensatedAdamW
 from geoscaffold.training.muon import MuonAdamW
 
+MUON_ALONE = "optimizer.muon needs a Stage II backbone that trains in float32, and not under FSDP."
+
 
 @dataclass
 class OptimizerSettings:
@@ -69,7 +71,7 @@ class OptimizerSettings:
         half = any(parameter.dtype == torch.bfloat16 for parameter in trained)
         if self.muon:
             if half or any(isinstance(parameter, DTensor) for parameter in trained) or not any(k[2] for k in groups):
-                raise InputError("optimizer.muon needs a Stage II backbone that trains in float32, and not under FSDP.")
+                raise InputError(MUON_ALONE)
             optimizer = MuonAdamW(described, betas=self.betas, fused=True)
         elif half:
             optimizer = CompensatedAdamW(described, self.betas)

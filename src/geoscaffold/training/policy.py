@@ -1,31 +1,39 @@
 """Stage II: training a policy with any set of methods."""
 
 from collections.abc import Iterator
-from dataclasses import asdict
+from copy import copy
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any, Literal
 
 import torch
+from lightning.pytorch.utilities.seed import isolate_rng
 from safetensors.torch import load_file
 from torch import Tensor, nn
 
 from geoscaffold import bundle
 from geoscaffold.attention import check_kernel
+from geoscaffold.backbones.base import Backbone
 from geoscaffold.backbones.loading import SMALL, BackboneSettings, family_of
 from geoscaffold.errors import InputError
 from geoscaffold.methods.scaffold.heads import ScaffoldSettings
 from geoscaffold.methods.veme.settings import POINTS, SEMANTIC, VemeSettings
 from geoscaffold.policy import PolicySettings
+from geoscaffold.rig import Rig
 from geoscaffold.schedule import DialogueSettings
-from geoscaffold.training.checkpoints import HEADER, POLICY, read_checkpoint
+from geoscaffold.training.checkpoints import HEADER, LAST, POLICY, read_checkpoint
 from geoscaffold.training.execution import prepare_for_training
 from geoscaffold.training.features import CacheSettings, FeatureCache
+from geoscaffold.training.footprint import Computation, Footprint, policy_footprint
 from geoscaffold.training.learner import Learner, Losses, Structure, weights_of
 from geoscaffold.training.lora import LoraSettings
-from geoscaffold.training.optimizer import OptimizerSettings
+from geoscaffold.training.optimizer import MUON_ALONE, OptimizerSettings
+from geoscaffold.training.sharding import Sharded
 from geoscaffold.training.stage import Stage
 from geoscaffold.training.tokenizer import read_tokenizer
 from geoscaffold.window import Batch, Needs
+
+DEFAULT_TOKENIZER = {"network": "depth-vqvae", "options": {}}
 
 
 class PolicyModule(Stage):
@@ -41,10 +49,11 @@ class PolicyModule(Stage):
         dtype: Precision in which the backbone's weights are kept.
         attention: `flex_attention` packs windows and needs a GPU; `sdpa` pads them; `auto` picks by device.
         compile: Compile the repeated blocks; null does so on a GPU.
-        checkpointing: Share of the blocks that recompute their activations instead of keeping them.
+        checkpointing: Share of the blocks that recompute their activations instead of keeping them; null for as
+            few as memory allows.
         veme: VEME's encoders, memories and losses; null trains without them.
         freeze_backbone: Train only what the methods add.
-        feature_cache: Where the features of frozen encoders are kept.
+        feature_cache: Where the features of frozen encoders, and of a frozen tower, are kept.
     """
 
     kind = POLICY
@@ -61,7 +70,7 @@ class PolicyModule(Stage):
         dtype: Literal["float32", "bfloat16"] = "float32",
         attention: str = "auto",
         compile: bool | None = None,
-        checkpointing: float = 0.0,
+        checkpointing: float | None = None,
         veme: VemeSettings | None = None,
         freeze_backbone: bool = False,
         feature_cache: CacheSettings = CacheSettings(),
@@ -72,7 +81,7 @@ class PolicyModule(Stage):
         if backbone.weights and Path(backbone.weights, bundle.HEADER).is_file():
             bundle.read_settings(Path(backbone.weights))  # refuses a newer export
         check_kernel(attention)
-        if not 0 <= checkpointing <= 1:
+        if not 0 <= (checkpointing or 0) <= 1:
             raise InputError(f"model.checkpointing is a share from 0 to 1, not {checkpointing}.")
         if freeze_backbone and (lora or not (veme or scaffold)):
             raise InputError("model.freeze_backbone needs a method to train, and model.lora set to null.")
@@ -83,8 +92,6 @@ class PolicyModule(Stage):
         self.backbone_settings, self.dialogue, self.scaffold, self.lora = backbone, dialogue, scaffold, lora
         self.init_from, self.weights_dtype, self.attention = init_from, dtype, attention
         self.compiled, self.checkpointing = compile, checkpointing
-        self._tokenizer = read_tokenizer(scaffold.tokenizer) if scaffold and scaffold.needs_tokenizer else None
-        self._start = weights_of(read_checkpoint(init_from, POLICY)) if init_from else None
 
     @property
     def target_sizes(self) -> dict[str, int]:
@@ -94,14 +101,24 @@ class PolicyModule(Stage):
     @property
     def needs(self) -> Needs:
         """What else the data is to supply."""
-        if not (veme := self.veme):
-            return Needs()
+        veme = self.veme
+        digests = self._caches_tower or bool(self.cache_settings.gigabytes and veme and veme.frozen_roles - {POINTS})
+        if not veme:
+            return Needs(digests=digests)
         return Needs(
             points=veme.cloud(veme.points) if POINTS in veme.used else None,
             always_points=veme.append_episodic,
-            digests=bool(self.cache_settings.gigabytes and veme.frozen_roles - {POINTS}),
+            digests=digests,
             plain_frames=SEMANTIC in veme.frozen_roles,
         )
+
+    @property
+    def _caches_tower(self) -> bool:
+        """With the projector frozen too, a frame's features never change. Under FSDP no process may skip a block."""
+        frozen = self.freeze_backbone or (self.lora and self.optimizer_settings.vision_rate == 0)
+        used = not (self.veme and SEMANTIC in self.veme.used)
+        alone = not isinstance(self.trainer.strategy, Sharded)
+        return bool(frozen and used and alone and self.cache_settings.gigabytes and not self.data.augment)
 
     @property
     def on_cuda(self) -> bool:
@@ -109,45 +126,101 @@ class PolicyModule(Stage):
 
     @property
     def flex(self) -> bool:
-        return self.attention == "flex_attention" or (self.attention == "auto" and self.on_cuda)
+        return self._packs(self.on_cuda)
+
+    def _packs(self, cuda: bool) -> bool:
+        return self.attention == "flex_attention" or (self.attention == "auto" and cuda)
+
+    def _compiles(self, cuda: bool) -> bool:
+        return cuda if self.compiled is None else self.compiled
+
+    @property
+    def fast_path(self) -> str | None:
+        options = ["--model.compile false"] * self._compiles(self.on_cuda) + ["--model.attention sdpa"] * self.flex
+        return " ".join(options) or None
 
     def structure(self) -> dict[str, Any]:
         return self.learner.structure.to_dict()
 
+    def outline(self, rig: Rig) -> Learner:
+        """The learner on the meta device. Stage I's network is taken to be the default one until it is trained."""
+        tokenizer = None
+        if self.scaffold and self.scaffold.needs_tokenizer:
+            trained = self.scaffold.tokenizer and (Path(self.scaffold.tokenizer) / LAST).is_file()
+            tokenizer = read_tokenizer(self.scaffold.tokenizer)[0] if trained else DEFAULT_TOKENIZER
+        dialogue = replace(self.dialogue, action_words=DialogueSettings.action_words)  # which any tokenizer has
+        with isolate_rng(False):
+            backbone = self.backbone_settings.outline(getattr(torch, self.weights_dtype))
+            veme = self.veme and self.veme.described(sketched=True)
+            with torch.device("meta"):
+                return self._learner(backbone, rig, dialogue, veme, tokenizer).to("meta")
+
+    def footprint(self, data: Any, half: bool, cuda: bool) -> Footprint:
+        learner = self.outline(data.expected_rig())
+        how = Computation(half or self.weights_dtype == "bfloat16", self._compiles(cuda), self._packs(cuda))
+        footprint = policy_footprint(learner, learner.policy, how, data.asks, data.augment)
+        return replace(footprint, unshardable=MUON_ALONE) if self.optimizer_settings.muon else footprint
+
+    def lighter(self, data: Any, cuda: bool) -> Iterator[tuple[str, Footprint]]:
+        other = copy(self)
+        if self.weights_dtype != "bfloat16":
+            other.weights_dtype = "bfloat16"
+            yield "--model.dtype bfloat16", other.footprint(data, True, cuda)
+        if not (self.lora or self.freeze_backbone):
+            other.lora, other.optimizer_settings = LoraSettings(), replace(self.optimizer_settings, vision_rate=0)
+            options = "--model.lora.rank 16 --model.dtype bfloat16 --model.optimizer.vision_rate 0"
+            yield f"LoRA, as in configs/hardware/24gb.yaml: {options}", other.footprint(data, True, cuda)
+
     def configure_model(self) -> None:
+        """Every mistake that can be known without the backbone is reported before its download starts."""
         if hasattr(self, "learner"):
             return
         if self.flex and not self.on_cuda:
             raise InputError("model.attention: flex_attention has no backward pass on a CPU. Use auto or sdpa.")
+        if self.veme:
+            self.veme.check_installed()
         if self.needs.points and self.veme and self.veme.points == "sonata" and not self.on_cuda:
             raise InputError("veme.points: sonata needs a CUDA GPU. On other devices, set it to plain.")
+        scaffold = self.scaffold
+        tokenizer = read_tokenizer(scaffold.tokenizer) if scaffold and scaffold.needs_tokenizer else None
+        start = weights_of(read_checkpoint(self.init_from, POLICY)) if self.init_from else None
+
         backbone = self.backbone_settings.build(getattr(torch, self.weights_dtype))
+        veme = self.veme and self.veme.described()
+        self.learner = self._learner(backbone, self.data.rig, self.dialogue, veme, tokenizer[0] if tokenizer else None)
+        policy = self.learner.policy
+        self._load_exported_methods()
+        if start:
+            self._load_start(start)
+        if tokenizer:
+            self.learner.supervision["scaffold"].tokenizer.load_state_dict(tokenizer[1])
+        if self.veme:
+            self.learner.supervision["veme"].load_encoders(policy.methods["veme"])
+        if self.needs.digests:
+            cache, trainer, policy.frozen_tower = self.cache_settings, self.trainer, self._caches_tower
+            folder = cache.folder or Path(trainer.default_root_dir, "features")
+            policy.recall = FeatureCache(folder, cache.gigabytes, policy, trainer.precision, trainer.world_size)
+        prepare_for_training(self, self.learner, self.checkpointing or 0, self._compiles(self.on_cuda))
+
+    def _learner(
+        self, backbone: Backbone, rig: Rig, dialogue: DialogueSettings, veme: Any, tokenizer: dict[str, Any] | None
+    ) -> Learner:
         tower = self._tower_parameters(backbone)
-        both = {"scaffold": self.scaffold, "veme": self.veme and self.veme.described()}
-        methods = {name: settings for name, settings in both.items() if settings}
-        policy = PolicySettings(self.backbone_settings.name, backbone.frame_size, self.data.rig, self.dialogue, methods)
-        structure = Structure(policy, self.lora, self._tokenizer[0] if self._tokenizer else None, self.weights_dtype)
-        self.learner = Learner(backbone, structure).train()
+        methods = {name: settings for name, settings in {"scaffold": self.scaffold, "veme": veme}.items() if settings}
+        policy = PolicySettings(self.backbone_settings.name, backbone.frame_size, rig, dialogue, methods)
+        learner = Learner(backbone, Structure(policy, self.lora, tokenizer, self.weights_dtype)).train()
         for parameter in tower:
-            parameter.requires_grad_(self.optimizer_settings.vision_rate != 0 and self.learner.policy.uses_tower)
+            parameter.requires_grad_(self.optimizer_settings.vision_rate != 0 and learner.policy.uses_tower)
         if self.freeze_backbone:
             backbone.requires_grad_(False)
-        self._load_exported_methods()
-        if self._start:
-            self._load_start(self._start)
-        if self._tokenizer:
-            self.learner.supervision["scaffold"].tokenizer.load_state_dict(self._tokenizer[1])
-        if self.veme:
-            self.learner.supervision["veme"].load_encoders(self.learner.policy.methods["veme"])
-        self._start = self._tokenizer = None
-        if self.needs.digests:
-            cache, trainer = self.cache_settings, self.trainer
-            folder = cache.folder or Path(trainer.default_root_dir, "features")
-            self.learner.policy.recall = FeatureCache(
-                folder, cache.gigabytes, self.learner.policy, trainer.precision, trainer.world_size
-            )
+        return learner
 
-        prepare_for_training(self, self.learner, self.checkpointing, self.compiled)
+    def loss(self, batch: Batch, plain: bool = False) -> Tensor:
+        return self.learner(replace(batch, digests=()), self.flex and not plain).windows.sum()
+
+    def reserve_disk(self, size: int) -> None:
+        if isinstance(cache := self.learner.policy.recall, FeatureCache):
+            cache.reserved = size
 
     def configure_optimizers(self) -> Any:
         model = self.learner.policy.backbone.model

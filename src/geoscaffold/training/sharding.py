@@ -29,8 +29,8 @@ class Sharded(ModelParallelStrategy):
 
     def shard(self, root: nn.Module, backbone: nn.Module) -> None:
         """The backbone's blocks are gathered one at a time, and the rest of `root` for a whole pass."""
-        if any(parameter.requires_grad and parameter.dtype != torch.float32 for parameter in root.parameters()):
-            raise InputError("FSDP keeps its shards in float32 and gathers them in bf16. Set model.dtype to float32.")
+        if reason := unshardable(root):
+            raise InputError(reason)
         mesh = self.device_mesh["data_parallel"]
         gathered_as = torch.bfloat16 if self.precision_plugin.precision == "bf16-mixed" else None
         precision = MixedPrecisionPolicy(gathered_as, reduce_dtype=torch.float32, cast_forward_inputs=False)
@@ -98,6 +98,12 @@ class Sharded(ModelParallelStrategy):
     @property
     def _module(self) -> Any:
         return self.lightning_module
+
+
+def unshardable(model: nn.Module) -> str | None:
+    if any(parameter.requires_grad and parameter.dtype != torch.float32 for parameter in model.parameters()):
+        return "FSDP keeps its shards in float32 and gathers them in bf16. Set model.dtype to float32."
+    return None
 
 
 def _own_rows(stored: Any, like: Tensor | None) -> Tensor:

@@ -1,7 +1,6 @@
 """What both stages share: a loss that is a mean over all ranks and accumulated batches, and guards on it."""
 
-import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import asdict
 from typing import Any, ClassVar
 
@@ -15,9 +14,10 @@ from torch.distributed.tensor import DTensor
 
 from geoscaffold.errors import InputError
 from geoscaffold.training.checkpoints import HEADER, VERSION, differences
+from geoscaffold.training.footprint import Footprint
 from geoscaffold.training.optimizer import OptimizerSettings
 
-PRECISIONS = ("32-true", "bf16-mixed")
+PRECISIONS = {"None": False, "32": False, "32-true": False, "bf16": True, "bf16-mixed": True}  # as Lightning takes them
 PACE = "pace"  # the key under which a checkpoint keeps the size of its steps
 
 
@@ -25,6 +25,7 @@ class Stage(LightningModule):
     """`training_step` returns a sum over its labels. The gradients are divided by their count just before the step."""
 
     kind: ClassVar[str]
+    checkpointing: float | None = 0.0  # the share of blocks that recompute; None until a plan has chosen
 
     def __init__(self, optimizer: OptimizerSettings) -> None:
         super().__init__()
@@ -32,17 +33,43 @@ class Stage(LightningModule):
         self._labels = 0
         self._samples: list[str] = []  # of the step so far
         self._totals: dict[str, Tensor] = {}
+        self.disposable = False  # whether nothing will need the weights once the last checkpoint is written
 
     def structure(self) -> dict[str, Any]:
         """The settings that a checkpoint must share with this module for training to resume from it."""
         raise NotImplementedError
 
-    def setup(self, stage: str) -> None:
-        if self.trainer.precision not in PRECISIONS:
+    def footprint(self, data: Any, half: bool, cuda: bool) -> Footprint:
+        """What training on `data` takes, from the settings alone."""
+        raise NotImplementedError
+
+    def lighter(self, data: Any, cuda: bool) -> Iterable[tuple[str, Footprint]]:
+        """Options that learn something else in less memory, to name when a run does not fit."""
+        return ()
+
+    def loss(self, batch: Any, plain: bool = False) -> Tensor:
+        """The summed loss, with nothing logged or counted. With `plain`, windows are not packed."""
+        raise NotImplementedError
+
+    @property
+    def fast_path(self) -> str | None:
+        """The options that turn the fast path off, if it is on."""
+        return None
+
+    def reserve_disk(self, size: int) -> None:
+        """Leave that many bytes free for the checkpoints to come."""
+
+    @staticmethod
+    def computes_in_half(precision: Any) -> bool:
+        if str(precision) not in PRECISIONS:
             raise InputError(
-                f"trainer.precision: {self.trainer.precision} is not supported, because it rounds rotary frequencies "
+                f"trainer.precision: {precision} is not supported, because it rounds rotary frequencies "
                 "and small updates away, or overflows. Use 32-true or bf16-mixed; for bf16 weights, set model.dtype."
             )
+        return PRECISIONS[str(precision)]
+
+    def setup(self, stage: str) -> None:
+        self.computes_in_half(self.trainer.precision)
         if self.trainer.gradient_clip_val:
             raise InputError("trainer.gradient_clip_val: set model.optimizer.clip_norm instead.")
 
@@ -88,14 +115,14 @@ class Stage(LightningModule):
 
     def on_validation_epoch_end(self) -> None:
         # By name, since processes may have met different kinds of sample.
-        ranks = self._gathered({name: totals.tolist() for name, totals in self._totals.items()})
+        ranks = self.gathered({name: totals.tolist() for name, totals in self._totals.items()})
         for name in sorted({name for totals in ranks for name in totals}):
             total, count = np.sum([totals[name] for totals in ranks if name in totals], axis=0).tolist()
             if count:
                 self.log(f"{self.phase}/{name}", total / count, sync_dist=True)
         self._totals = {}
 
-    def _gathered(self, value: Any) -> list[Any]:
+    def gathered(self, value: Any) -> list[Any]:
         """Each process's `value`."""
         values = [value] * self.trainer.world_size
         if len(values) > 1:
@@ -113,7 +140,7 @@ class Stage(LightningModule):
         labels = max(1, labels) / processes / self.trainer.accumulate_grad_batches
         norm = (square if isinstance(found[0], DTensor) else square / processes) ** 0.5 / labels
         if not norm < torch.inf:
-            samples = "; ".join(dict.fromkeys(name for names in self._gathered(self._samples) for name in names))
+            samples = "; ".join(dict.fromkeys(name for names in self.gathered(self._samples) for name in names))
             raise InputError(
                 f"The gradient is not finite at step {self.global_step}. No weight was changed. It is from: {samples}."
             )
@@ -125,6 +152,19 @@ class Stage(LightningModule):
     def optimizer_zero_grad(self, epoch: int, batch_idx: int, optimizer: torch.optim.Optimizer) -> None:
         """DDP's gradients stay in its buckets. Accumulation would otherwise allocate a second copy beside them."""
         optimizer.zero_grad(set_to_none=not isinstance(self.trainer.strategy, DDPStrategy))
+
+    def on_train_end(self) -> None:
+        self.dispose()
+
+    def dispose(self) -> None:
+        """Drop the networks and the optimiser's state, or Lightning would copy both to the host in every process."""
+        if self.disposable:
+            for optimizer in self.trainer.optimizers:
+                optimizer.state.clear()
+                for group in optimizer.param_groups:
+                    group["params"] = []
+            for name, _ in list(self.named_children()):
+                delattr(self, name)
 
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         checkpoint[HEADER] = {"kind": self.kind, "version": VERSION, "structure": self.structure()}
@@ -148,18 +188,18 @@ class Stage(LightningModule):
             self._change_pace(checkpoint)
 
     @property
-    def _pace(self) -> list[int]:
+    def _pace(self) -> list[float]:
         """Samples in one pass of all processes, and passes in one step."""
-        return [self.data.batch_size * self.trainer.world_size, self.trainer.accumulate_grad_batches]
+        return [self.data.step_size / self.data.passes, self.data.passes]
 
     def _change_pace(self, checkpoint: dict[str, Any]) -> None:
         """The data module counts samples, but Lightning counts passes and steps. Restate those in the new sizes."""
-        (size, passes), (old_size, old_passes) = self._pace, checkpoint[PACE]
         place = checkpoint[type(self.data).__qualname__]
-        samples, progress = sum(place["shares"]), checkpoint["loops"]["fit_loop"]["epoch_loop.batch_progress"]
-        left = 0 if progress["is_last_batch"] else math.ceil((samples - place["done"]) / size)
-        shift = math.ceil(samples / size) - left - progress["current"]["ready"]
+        progress = checkpoint["loops"]["fit_loop"]["epoch_loop.batch_progress"]
+        ended = progress["is_last_batch"]
+        passes = self.data.pass_of(sum(place["shares"]) - 1) + 1 if ended else self.data.pass_of(place["done"])
+        shift = passes - progress["current"]["ready"]
         progress["current"] = {name: count + shift for name, count in progress["current"].items()}
         if self.trainer.max_steps < 0:  # the run ends by epochs, so the same share of the schedule lies behind
-            schedule = checkpoint["lr_schedulers"][0]
-            schedule["last_epoch"] = round(schedule["last_epoch"] * old_size * old_passes / (size * passes))
+            schedule, (old_size, old_passes) = checkpoint["lr_schedulers"][0], checkpoint[PACE]
+            schedule["last_epoch"] = round(schedule["last_epoch"] * old_size * old_passes / self.data.step_size)

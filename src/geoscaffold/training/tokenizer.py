@@ -1,19 +1,24 @@
 """Stage I: training the depth tokenizer."""
 
 from collections.abc import Mapping
+from copy import deepcopy
 from pathlib import Path
 from typing import Any
 
 import torch
-from torch import Tensor
+from lightning.pytorch.utilities.seed import isolate_rng
+from torch import Tensor, nn
+from torch.autograd.graph import saved_tensors_hooks
+from torch.utils.flop_counter import FlopCounterMode
 
 from geoscaffold.backbones.registry import lookup
 from geoscaffold.data.depth import DepthBatch
 from geoscaffold.errors import InputError
 from geoscaffold.methods.scaffold.tokenizer import DepthTokenizer, DepthVQVAE, depth_errors, normalise
 from geoscaffold.pictures import depth_picture, sheet
-from geoscaffold.targets import FAR
+from geoscaffold.targets import FAR, SIZE
 from geoscaffold.training.checkpoints import HEADER, TOKENIZER, read_checkpoint
+from geoscaffold.training.footprint import Footprint
 from geoscaffold.training.optimizer import OptimizerSettings
 from geoscaffold.training.stage import Stage
 
@@ -67,6 +72,26 @@ class TokenizerModule(Stage):
 
     def structure(self) -> dict[str, Any]:
         return self._structure
+
+    def footprint(self, data: Any, half: bool, cuda: bool) -> Footprint:
+        """Counted on one map, in float32."""
+        network, saved = deepcopy(self.network), []
+
+        def keep(tensor: Tensor) -> Tensor:
+            saved.append(tensor)
+            return tensor
+
+        with isolate_rng(False), saved_tensors_hooks(keep, keep), FlopCounterMode(display=False) as counter:
+            network(torch.ones(1, SIZE, SIZE))
+        return Footprint.of_weights(
+            network,
+            kept=sum(tensor.nbytes for tensor in saved if not isinstance(tensor, nn.Parameter)),
+            flops=3 * counter.get_total_flops(),
+            unshardable="the depth tokenizer is too small to shard. Use ddp.",
+        )
+
+    def loss(self, batch: DepthBatch, plain: bool = False) -> Tensor:
+        return torch.stack(list(self.network(normalise(batch.metres))[1].values())).sum()
 
     def configure_optimizers(self) -> Any:
         rated = ((parameter, None) for parameter in self.parameters())

@@ -74,6 +74,12 @@ class DepthTokenizer(nn.Module, ABC):
         maps = torch.stack([(depth.clamp(min=NEAR).log() + 1.5) * valid, (~valid).to(depth.dtype)], dim=3)
         return self.encoder(maps.permute(0, 3, 1, 2)).flatten(2).transpose(1, 2).float()
 
+    @torch.no_grad()
+    def targets(self, depth: Tensor) -> Tensor:
+        """`encode` in float32 whatever the run's precision, so that a map always has the same labels."""
+        with torch.autocast(depth.device.type, enabled=False):
+            return self.encode(depth)
+
     def decode(self, latents: Tensor) -> Tensor:
         return squash(self.decoder(latents.transpose(1, 2).unflatten(2, (GRID, GRID)))[:, 0])
 
@@ -122,8 +128,7 @@ class DepthVQVAE(DepthTokenizer):
 
     def codes(self, depth: Tensor) -> Tensor:
         """Equation 4: `(maps, cells)` code indices."""
-        with torch.no_grad():
-            return self.nearest(self.encode(depth))
+        return self.nearest(self.targets(depth))
 
     def bottleneck(self, encoded: Tensor) -> tuple[Tensor, dict[str, Tensor]]:
         encoded = F.normalize(encoded, dim=-1)
@@ -166,9 +171,7 @@ class DepthVAE(DepthTokenizer):
         return mean + noise, {"divergence": self.kl_weight * divergence}
 
     def token_loss(self, predicted: Tensor, depth: Tensor) -> Tensor:
-        with torch.no_grad():
-            mean = self.encode(depth)[..., : self.channels]
-        return (predicted - mean).square().mean(-1)
+        return (predicted - self.targets(depth)[..., : self.channels]).square().mean(-1)
 
     def render(self, predicted: Tensor) -> Tensor:
         return self.decode(predicted)

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from contextlib import nullcontext
 from importlib import import_module
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar
 
 import torch
 import transformers
@@ -55,6 +55,7 @@ class ImageEncoder(Encoder, ABC):
 
 class Dinov2(ImageEncoder):
     published = "facebook/dinov2-large"
+    sketch: ClassVar = {"weights": 304_000_000, "width": 1024}
     # transformers' classes are looked up by name, since importing each takes time.
     model_type, whole_class, tower_class = "dinov2", "Dinov2Model", "Dinov2Model"
     config_part, model_part = "", ""  # where the tower is within the whole
@@ -105,12 +106,14 @@ class DepthAnything(Dinov2):
     """The light geometry encoder: a DINOv2 tower that has been fine-tuned to estimate depth."""
 
     published = "depth-anything/Depth-Anything-V2-Small-hf"
+    sketch: ClassVar = {"weights": 22_000_000, "width": 384}
     model_type, whole_class = "depth_anything", "DepthAnythingForDepthEstimation"
     config_part, model_part = "backbone_config", "backbone"
 
 
 class Siglip(Dinov2):
     published = "google/siglip-so400m-patch14-384"
+    sketch: ClassVar = {"weights": 413_000_000, "width": 1152}
     model_type, whole_class, tower_class = "siglip", "SiglipModel", "SiglipVisionModel"
     config_part, model_part = "vision_config", "vision_model"
     mean = std = (0.5, 0.5, 0.5)
@@ -126,6 +129,8 @@ class VGGT(ImageEncoder):
     """Its aggregator, on each frame alone: given a clip, it would attend to later frames."""
 
     published = "facebook/VGGT-1B"
+    sketch: ClassVar = {"weights": 909_000_000, "width": 2048}
+    working_bytes = FRAMES_AT_ONCE * 24 * 1041 * 2048 * 4  # it returns all 24 layers
     package = (
         "vggt.models.aggregator",
         "Install it with `pip install --no-deps git+https://github.com/facebookresearch/vggt`, "

@@ -32,7 +32,7 @@ class Memory(Method):
         self.projectors = nn.ModuleDict({role: projector(encoder.width, width) for role, encoder in images.items()})
         self.grounding = CrossAttention(width) if settings.grounding else None
         self.trajectory = TrajectoryEncoder(settings, width) if settings.trajectory else None
-        scale = table[:: max(1, len(table) // 4096)].float().std().item()
+        scale = table[:: max(1, len(table) // 4096)].float().std()
         self.world = nn.Parameter(scale * torch.randn(settings.world, width)) if settings.world else None
         for parameter in self.parameters():
             parameter.data = parameter.data.to(table.dtype)

@@ -6,7 +6,7 @@ from contextlib import redirect_stdout
 from importlib import import_module
 from io import StringIO
 from pickle import UnpicklingError
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 import torch
@@ -48,6 +48,8 @@ class Sonata(Encoder):
     """Frozen, in float32, and on one cloud at a time: without FlashAttention, clouds in a batch affect each other."""
 
     published = "sonata"
+    sketch: ClassVar = {"weights": 108_000_000, "width": 512}
+    working_bytes = 2 * 3 * 65536 * 1024 * 4  # the first stage's scores, twice: 3 heads, in patches of 1,024 points
     package = (
         "sonata.model",
         "It needs CUDA; install it as https://github.com/facebookresearch/sonata says, or set veme.points to plain.",

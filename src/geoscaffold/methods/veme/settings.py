@@ -109,9 +109,11 @@ class VemeSettings(Shape):
         for role in PAPER:
             if getattr(chosen, f"{role}_weights") and (role not in chosen.used or getattr(chosen, role) == "plain"):
                 raise InputError(f"veme.{role}_weights: these settings use no {role} encoder that takes weights.")
-        for name, _ in chosen.used.values():
-            encoder_class(name).check_installed()
         return chosen
+
+    def check_installed(self) -> None:
+        for name, _ in self.used.values():
+            encoder_class(name).check_installed()
 
     @property
     def used(self) -> dict[str, tuple[str, str]]:
@@ -128,10 +130,15 @@ class VemeSettings(Shape):
     def frozen_roles(self) -> set[str]:
         return {role for role, (_, weights) in self.used.items() if weights != SMALL}
 
-    def described(self) -> "TrainedSettings":
-        """Reads each encoder's configuration, though not yet its weights."""
+    def described(self, sketched: bool = False) -> "TrainedSettings":
+        """Reads each encoder's configuration, though not yet its weights. A `sketched` published one needs neither."""
+
+        def config(kind: Any, weights: str) -> dict[str, Any] | None:
+            known = weights != SMALL and (weights == kind.published or kind.package)
+            return None if sketched and known else kind.configuration(weights)
+
         encoders = {
-            role: {"name": name, "frozen": weights != SMALL, "config": encoder_class(name).configuration(weights)}
+            role: {"name": name, "frozen": weights != SMALL, "config": config(encoder_class(name), weights)}
             for role, (name, weights) in self.used.items()
         }
         deployed = {role: encoder for role, encoder in encoders.items() if role != POINTS or self.append_episodic}
