@@ -174,12 +174,13 @@ def _answer_file(job: Job, questions: Path, folder: Path, out: Path, workers: in
     settings |= {"max_tokens": job.max_tokens, "blank_frames": job.blank}
     versions = {name: version(name) for name in ("geoscaffold", "torch", "transformers", "av")}
     with claim(out, results.KIND, results.VERSION, settings, overwrite, owns=results.OWNED, reads=[questions]):
-        done = {name for name, row in _latest(out).items() if not row["error"] and sizes[name] in (None, row["bytes"])}
+        latest = _latest(out, videos)
+        done = {name for name, row in latest.items() if not row["error"] and sizes[name] in (None, row["bytes"])}
         if todo := [video for video in videos if video.name not in done]:
             (out / results.SUMMARY).unlink(missing_ok=True)
             with closing(spread(job.run, todo, workers)) as rows:
                 save(out, tqdm(rows, "Answering", len(videos), initial=len(done), unit="video"), versions)
-        latest = _latest(out)
+        latest = _latest(out, videos)
         versions = made_with(latest.values())
         if all(row["error"] for row in latest.values()):
             raise InputError(f"None of the {len(videos):,} videos can be read. {latest[asked[0].video]['error']}")
@@ -192,6 +193,11 @@ def _answer_file(job: Job, questions: Path, folder: Path, out: Path, workers: in
     return summary
 
 
-def _latest(out: Path) -> dict[str, Row]:
-    """The latest row of each video."""
-    return {row["video"]: row for row in saved(out)}
+def _latest(out: Path, videos: Sequence[Video]) -> dict[str, Row]:
+    """The latest row of each video. A stored row may name it without its `data_source`, so its answers identify it."""
+    names = {question.id: video.name for video in videos for question in video.questions}
+    latest = {}
+    for row in saved(out):
+        for name in {names[id] for id in row["answers"]} or {row["video"]}:
+            latest[name] = row
+    return {video.name: latest[video.name] for video in videos if video.name in latest}

@@ -14,6 +14,7 @@ from geoscaffold.errors import InputError, unknown
 from geoscaffold.schedule import MAX_QUESTION
 
 OPEN = "open"  # the kind of a question whose file names none
+SCANQA = "scanqa"
 MARKER = re.compile(r"\s*<(?:image|video)>\s*")  # where LLaVA puts the frames; ours always come first
 ASKERS, ANSWERERS = ("human", "user"), ("gpt", "assistant")
 
@@ -27,6 +28,11 @@ class Question:
     options: tuple[str, ...] = ()  # "A. left", ...
     alternatives: tuple[str, ...] = ()  # other right answers to the first turn
     scene: str | None = None  # the place that it shows, where several videos show one
+    listed: str | None = None  # `video` as its record lists it, if a `data_source` was put in front
+
+    @property
+    def listed_video(self) -> str:
+        return self.listed or self.video
 
     @property
     def prompt(self) -> str:
@@ -114,7 +120,7 @@ def letters(options: Iterable[str]) -> list[str]:
 def _scanqa(row: Mapping[str, Any]) -> Question:
     answers = _texts(row, "answers")
     turn = vsi.prompt(text(row, "question")), answers[0] if answers else None
-    return Question(text(row, "question_id"), text(row, "scene_id"), (turn,), "scanqa", alternatives=answers[1:])
+    return Question(text(row, "question_id"), text(row, "scene_id"), (turn,), SCANQA, alternatives=answers[1:])
 
 
 def _llava(row: Mapping[str, Any]) -> Question:
@@ -134,9 +140,15 @@ def _llava(row: Mapping[str, Any]) -> Question:
         raise InputError("its conversation is empty.")
     turns = tuple((prompt or "", answer) for prompt, answer in zip(said[::2], [*said[1::2], None], strict=False))
     notes = row["metadata"] if isinstance(row.get("metadata"), Mapping) else {}
-    kind = _optional(notes, "question_type") or OPEN
+    kind = SCANQA if str(notes.get("dataset")).strip().lower() == SCANQA else _optional(notes, "question_type") or OPEN
+    others = list(_texts(notes, "answers"))
+    if (truth := turns[0][1]) in others:  # CIDEr would count it twice
+        others.remove(truth)
     id, scene = _optional(row, "id") or "", _optional(notes, "scene")
-    return Question(id, media[0], turns, kind, alternatives=_texts(notes, "answers"), scene=scene)
+    question = Question(id, media[0], turns, kind, alternatives=tuple(others), scene=scene)
+    if isinstance(row.get("data_source"), str) and (folder := _optional(row, "data_source")):
+        return replace(question, video=_posix(folder, media[0]), listed=_posix(media[0]))
+    return question
 
 
 def _speaker(message: Mapping[str, Any]) -> str:
@@ -149,7 +161,11 @@ def _checked(question: Question) -> Question:
     for _, truth in question.turns:
         if question.kind in vsi.NUMERIC and truth is not None and not 0 < (vsi.number(truth) or 0) < math.inf:
             raise InputError(f"its answer must be a positive number, not {truth!r}.")
-    return replace(question, id=question.id.strip(), video=str(PurePosixPath(question.video.replace("\\", "/"))))
+    return replace(question, id=question.id.strip(), video=_posix(question.video))
+
+
+def _posix(*parts: str) -> str:
+    return str(PurePosixPath(*(part.replace("\\", "/") for part in parts)))
 
 
 def _optional(row: Mapping[str, Any], field: str) -> str | None:

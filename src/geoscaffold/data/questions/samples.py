@@ -54,9 +54,10 @@ class QuestionFile:
         beside = (folder / "videos" for folder in self.path.absolute().parents[:2])
         self.videos = source.videos or next(filter(Path.is_dir, beside), self.path.parent / "videos")
         self.by_video = {question.video: question for question in self.questions}
-        self.content = content_hash((question.video, question.turns) for question in self.questions)
+        self.content = content_hash((question.listed_video, question.turns) for question in self.questions)
         self._check_videos()
-        found = {video: find_room(source.rooms, video) for video in self.by_video} if source.rooms else {}
+        asked = self.by_video.values()
+        found = {one.video: find_room(source.rooms, one.listed_video) for one in asked} if source.rooms else {}
         self.rooms = {video: path for video, path in found.items() if path}
         if source.rooms and not self.rooms:
             raise InputError(f"{source.rooms}: has no .ply file for any video of {self.path}.")
