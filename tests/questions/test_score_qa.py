@@ -52,9 +52,10 @@ def test_tasks_count_equally_and_so_do_the_levels_of_direction(score, vsi_row, c
 
 
 def test_other_kinds_need_one_of_their_answers_whole(score):
-    question = {"scene_id": "s", "question": "Where?", "answers": ["living room", "lounge"]}
+    turns = [{"from": "human", "value": "Where?"}, {"from": "gpt", "value": "living room"}]
+    question = {"video": "s", "conversations": turns, "metadata": {"answers": ["living room", "lounge"]}}
     answers = dict(enumerate(["Living  room.", "lounge", "living", "the lounge"]))
-    assert score([question | {"question_id": id} for id in answers], answers)["overall"] == 0.5
+    assert score([question | {"id": id} for id in answers], answers)["overall"] == 0.5
 
 
 def test_excluded_ids_and_earlier_results(score, vsi_row, tmp_path):

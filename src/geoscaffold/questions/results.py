@@ -8,8 +8,9 @@ from typing import Any
 from geoscaffold.data.questions import vsi
 from geoscaffold.data.questions.records import Question
 from geoscaffold.evaluation.results import SAVED, SUMMARY, write_totals
+from geoscaffold.questions import scanqa
 from geoscaffold.questions.scoring import Row, score_rows, summarise
-from geoscaffold.text import printable
+from geoscaffold.text import counted, printable
 
 KIND, SUMMARY_KIND, VERSION = "answers", "answers summary", 1
 ANSWERS = "answers.jsonl"
@@ -22,6 +23,8 @@ def write_results(
 ) -> Row:
     rows = score_rows(questions, answers)
     summary = {"kind": SUMMARY_KIND, "version": VERSION, **summarise(questions, rows), "provenance": dict(provenance)}
+    if measured := scanqa.measure(questions, [row["answer"] for row in rows]):
+        summary["scanqa"] = measured
     write_totals(out / ANSWERS, rows, summary)
     return summary
 
@@ -31,6 +34,8 @@ def announce(summary: Row, out: Path) -> None:
     print(f"Questions: {summary['questions']:,}. Videos: {summary['videos']:,}. Frames each: {frames or 'not stated'}.")
     if summary["scored"]:
         _print_table(summary)
+    if "scanqa" in summary:
+        _print_scanqa(summary["scanqa"])
     print(f"Unparsed answers: {summary['unparsed']:,}. Unanswered: {summary['unanswered']:,}. Both score 0.")
     if unknown := summary["questions"] - summary["scored"]:
         print(f"Questions with no true answer in the file, and so no score: {unknown:,}.")
@@ -54,3 +59,12 @@ def _print_table(summary: Row) -> None:
         print(f"{printable(title):{width}}  {number:>9}  {100 * score:8.1f}  {100 * baseline:23.1f}")
     if bounds := summary["per_question_interval"]:
         print(f"95% interval of the mean per question: {100 * bounds[0]:.1f} to {100 * bounds[1]:.1f}")
+
+
+def _print_scanqa(measured: Row) -> None:
+    print(f"ScanQA's own metrics, times 100, on {counted(measured['questions'], 'question')}:")
+    known = {title: measured[name] for name, title in scanqa.TITLES.items() if measured[name] is not None}
+    print("  " + ", ".join(f"{title} {100 * value:.1f}" for title, value in known.items()))
+    if measured["not_computed"]:
+        absent = ", ".join(title for title in scanqa.TITLES.values() if title not in known)
+        print(f"  Not computed: {absent}. {printable(measured['not_computed'])}")

@@ -16,6 +16,8 @@ def score_qa(
 ) -> dict[str, Any]:
     """Score answers by VSI-Bench's official rule, or by exact match for other kinds. A missing answer scores 0.
 
+    ScanQA's questions also get its BLEU, ROUGE-L, METEOR and CIDEr, which need Java.
+
     Args:
         questions: VSI-Bench (official or Spatial-MLLM's), LLaVA conversations or ScanQA: JSON, JSON Lines or parquet.
         answers: JSON Lines of `id` and `answer`.
