@@ -1,4 +1,4 @@
-# An overlay for veme.yaml: the paper's public question data beside navigation, with ScanNet's rooms as point clouds.
+# An overlay for veme.yaml: ScanQA beside navigation, with ScanNet's rooms as point clouds. data/veme.yaml adds more.
 data:
   init_args:
     questions:

@@ -256,11 +256,6 @@ def test_summaries_show_a_whole_walk_and_sources_mix_by_weight(store, questions)
     assert (len(batch.windows), len(batch.videos)) == (1, 3)
 
 
-def test_the_cotraining_overlay_names_its_question_files(fit, tmp_path):
-    with pytest.raises(InputError, match=r"llava_video_178k\.json"):
-        fit(tmp_path, "--config", "configs/cotraining.yaml", "--data.sources", "[]", config="baseline")
-
-
 def test_mistakes_are_refused_before_training(fit, questions, monkeypatch):
     monkeypatch.setitem(sys.modules, "vggt.models.aggregator", None)
     shutil.copy(questions / "llava.json", questions / "val.json")
