@@ -1,5 +1,6 @@
 """Vision-and-language navigation from RGB, with geometry as a training-time scaffold."""
 
+from pathlib import Path
 from pkgutil import resolve_name
 from typing import TYPE_CHECKING, Any
 
@@ -9,6 +10,10 @@ if TYPE_CHECKING:
 
 __all__ = ["Answerer", "Navigator"]
 _MODULES = {"Answerer": "answering", "Navigator": "navigator"}
+
+# In a source tree without symbolic links, `backbones`, `callbacks` and `configs` are found at its top level.
+if not Path(__file__).with_name("configs").is_dir():
+    __path__.append(str(Path(__file__).parents[2]))
 
 
 def __getattr__(name: str) -> Any:
