@@ -1,6 +1,8 @@
 import queue
 import threading
+import time
 from contextlib import ExitStack, contextmanager
+from types import SimpleNamespace
 from unittest.mock import patch
 
 import httpx
@@ -101,6 +103,29 @@ def running(cli):
             thread.join()
 
     return run
+
+
+@pytest.fixture
+def clock(monkeypatch):
+    """The clock by which episodes age. It stands still until a test adds to `now`."""
+    clock = SimpleNamespace(now=time.monotonic(), monotonic=lambda: clock.now)
+    monkeypatch.setattr("geoscaffold.serving.episodes.time", clock)
+    return clock
+
+
+@pytest.fixture
+def gate(monkeypatch):
+    """Once `close` is called, the policy sets `reached` at its next frame and waits for `open`."""
+    reached, opened, decide = threading.Event(), threading.Event(), Navigator.decide
+
+    def wait(*arguments):
+        reached.set()
+        assert opened.wait(60)
+        return decide(*arguments)
+
+    return SimpleNamespace(
+        close=lambda: monkeypatch.setattr(Navigator, "decide", wait), reached=reached, open=opened.set
+    )
 
 
 @pytest.fixture

@@ -1,6 +1,7 @@
 """The requests that robots make, for the tests of the server."""
 
 import json
+import socket
 from io import BytesIO
 
 import numpy as np
@@ -31,6 +32,17 @@ def go2(http, rgb, reset):
     files = {"image": ("rgb_image", jpeg, "image/jpg")}
     reply = http.post("/eval_vln", files=files, data={"json": json.dumps({"reset": reset})})
     return reply, np.array(Image.open(BytesIO(jpeg)))[..., ::-1].copy()
+
+
+def connect(port, sent=""):
+    """A connection that sends this much and then falls silent."""
+    link = socket.create_connection(("127.0.0.1", port), 60)
+    link.sendall(sent.encode())
+    return link
+
+
+def head(episode, length):
+    return f"POST {episode}/frames?step=0 HTTP/1.1\r\nHost: robot\r\nContent-Length: {length}\r\n\r\n"
 
 
 def agree(steps, decisions):

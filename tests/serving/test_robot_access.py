@@ -1,9 +1,7 @@
 """Who may talk to the server, and for how long."""
 
-import socket
-
 import pytest
-from robots import FRAMES, encoded, go2, post, start
+from robots import FRAMES, connect, encoded, go2, head, post, start
 from starlette.datastructures import Headers
 
 from geoscaffold.client import Client
@@ -54,14 +52,18 @@ def test_other_sites_cannot_post_through_a_browser(served, endless):
         ({"Origin": "http://site.example", "Host": "site.example"}, 403),
     ]:
         assert http.post("/episodes", json={"instruction": "go"}, headers=headers).status_code == status
+    assert [http.get("/episodes", headers={"Host": host}).status_code for host in ("site.example", "[::1]:1")] == [
+        403,
+        200,
+    ]
 
 
 def test_a_body_that_stalls_is_given_up(served, endless, monkeypatch):
     http = served(endless)
     episode = start(http)
-    with monkeypatch.context() as patched, socket.create_connection(("127.0.0.1", http.base_url.port), 60) as link:
+    with monkeypatch.context() as patched, connect(http.base_url.port) as link:
         patched.setattr("geoscaffold.serving.access.BODY_SECONDS", 0.05)
-        link.sendall(f"POST {episode}/frames?step=0 HTTP/1.1\r\nHost: robot\r\nContent-Length: 9\r\n\r\nhalf".encode())
+        link.sendall(f"{head(episode, 9)}half".encode())
         assert link.makefile().read().startswith("HTTP/1.1 408")
     assert post(http, episode, 0, encoded(FRAMES[0])).is_success
 

@@ -3,7 +3,6 @@
 import gc
 import json
 import threading
-import time
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -82,13 +81,12 @@ def test_repeats_and_bad_requests_leave_the_episode_as_it_was(served, endless, a
     assert [http.delete(episode).status_code for _ in range(2)] == [204, 404]
 
 
-def test_episodes_are_limited_and_expire(served, endless, monkeypatch):
+def test_episodes_are_limited_and_expire(served, endless, clock):
     http = served(endless, "--max-episodes", 2, "--idle-seconds", 100)
-    now = time.monotonic()
     old, busy = start(http), start(http)
     assert http.post("/episodes", json={"instruction": "go"}).status_code == 429
-    for step, later in enumerate([80, 160]):
-        monkeypatch.setattr("geoscaffold.serving.episodes.time", type("T", (), {"monotonic": lambda t=later: now + t}))
+    for step in range(2):
+        clock.now += 80
         assert post(http, busy, step, encoded(FRAMES[0])).is_success
     assert "expired" in post(http, old, 0, encoded(FRAMES[0])).json()["detail"]
     start(http)
@@ -124,7 +122,7 @@ def test_requests_drawn_from_the_openapi_document_cause_no_server_error(served, 
     http = served(endless, "--instruction", "go", "--max-episodes", 32)
     schema, episode = schemathesis.openapi.from_dict(http.get("/openapi.json").json()), start(http)
     operations = [result.ok() for result in schema.get_all_operations()]
-    assert len(operations) == 9
+    assert len(operations) == 10
     for operation in operations:
 
         @given(st.one_of([operation.as_strategy(generation_mode=mode) for mode in schemathesis.GenerationMode]))
@@ -134,7 +132,7 @@ def test_requests_drawn_from_the_openapi_document_cause_no_server_error(served, 
                 case.path_parameters["id"] = episode.rpartition("/")[2]
             assert case.call(base_url=http.url).status_code < 500
 
-        if operation.path not in ("/health", "/model"):  # they take no input
+        if operation.label not in ("GET /health", "GET /model", "GET /episodes"):  # they take no input
             check()
 
 

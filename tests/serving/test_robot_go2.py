@@ -1,6 +1,8 @@
 """StreamVLN's `/eval_vln`, as its Go2 client calls it."""
 
 import json
+import time
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -38,3 +40,20 @@ def test_one_go2_request_is_one_turn(served, striding, alone):
     replies, carried = zip(*(go2(http, frame, reset=step == 0) for step, frame in enumerate(FRAMES[:5])), strict=True)
     expected = [decision.action for decision in alone(striding, np.repeat(carried, 4, axis=0))]
     assert [reply.json()["action"] for reply in replies] == np.reshape(expected, (5, 4)).tolist()
+
+
+def test_resets_and_frames_that_overlap_take_effect_in_order(served, endless, alone, gate):
+    http = served(endless, "--instruction", INSTRUCTION, "--max-episodes", 1)
+    gate.close()
+    with ThreadPoolExecutor(6) as pool:
+        sent = []
+        for frame, reset in zip(FRAMES, [True, True, False, True, True, False], strict=False):
+            sent.append(pool.submit(go2, http, frame, reset))
+            assert gate.reached.wait(60)
+            time.sleep(0.1)  # for it to arrive
+        gate.open()
+    replies, carried = zip(*(request.result() for request in sent), strict=True)
+    assert [reply.status_code for reply in replies] == [200] * 6
+    walks = carried[:1], carried[1:3], carried[3:4], carried[4:]
+    expected = [{"action": [decision.action]} for frames in walks for decision in alone(endless, frames)]
+    assert [reply.json() for reply in replies] == expected

@@ -1,12 +1,15 @@
 """`serve --record`, and what reads its folder."""
 
 import json
+import shutil
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import pytest
 from building import INSTRUCTION
-from robots import FRAMES, agree, encoded, post, start
+from PIL import Image
+from robots import FRAMES, agree, encoded, go2, post, start
 
 from geoscaffold import recording
 from geoscaffold.client import Client
@@ -60,3 +63,91 @@ def test_a_full_disk_stops_the_recording_and_not_the_robot(served, endless, alon
     agree(steps, alone(endless, FRAMES[:3]))
     assert "No space left" in caplog.text
     assert recording.read_recorded(tmp_path / "episodes/000001").actions == [steps[0]["action"]]
+
+
+def pixels(paths):
+    return [np.array(Image.open(path)) for path in paths]
+
+
+def test_a_frame_that_gives_several_actions_is_recorded_once(served, striding, tmp_path):
+    http = served(striding, "--instruction", INSTRUCTION, "--record", tmp_path)
+    replies, carried = zip(*(go2(http, FRAMES[step], reset=step == 0) for step in range(3)), strict=True)
+    folder = tmp_path / "episodes/000001"
+    assert sorted(path.name for path in folder.glob("rgb/*")) == ["000000.png", "000004.png", "000008.png"]
+    recorded = recording.read_recorded(folder)
+    assert recorded.actions == [action for reply in replies for action in reply.json()["action"]]
+    assert np.array_equal(pixels(recorded.seen), np.repeat(carried, 4, axis=0))
+
+
+def test_only_walks_with_a_frame_for_every_action_are_trained_on(tmp_path):
+    with recording.recording(tmp_path, RIGS["small"], "export") as recorder:
+        for second in (None, FRAMES[1]):
+            take = recorder.begin("go")
+            for frame, action in (FRAMES[0], 1), (second, 2), (FRAMES[2], 0):
+                take.add(frame, action, (0.25,) * 4)
+    assert [trajectory.id for trajectory in open_trajectories(tmp_path)] == ["episodes/000002"]
+
+
+@pytest.mark.parametrize("moved", ["record", "record/episodes"])
+@pytest.mark.parametrize("writes", [None, 0, 1])
+def test_a_folder_that_is_moved_during_a_walk_loses_nothing(tmp_path, monkeypatch, moved, writes):
+    """It goes between two steps, or within one: before its first file is written, or after."""
+    folder, away, write = tmp_path / "record", tmp_path / "away", recording.write_json
+
+    def moving(*arguments, **options):
+        monkeypatch.undo()
+        steps = [lambda: write(*arguments, **options)]
+        steps.insert(writes, lambda: (tmp_path / moved).rename(away))
+        for step in steps:
+            step()
+
+    with recording.recording(folder, RIGS["small"], "export") as recorder:
+        take = recorder.begin("go")
+        for step, action in enumerate([1, 2, 3, 0]):
+            if step == 2 and writes is None:
+                (tmp_path / moved).rename(away)
+            elif step == 2:
+                monkeypatch.setattr(recording, "write_json", moving)
+            take.add(FRAMES[step], action, (0.25,) * 4)
+        recorder.begin("stay").add(FRAMES[5], 0, (1, 0, 0, 0))
+        with pytest.raises(InputError, match="another run"), recording.recording(folder, RIGS["small"], "second"):
+            pass
+    source = open_trajectories(folder)
+    assert ([walk.instructions for walk in source], source.rig) == ([("stay",)], RIGS["small"])
+    with pytest.raises(InputError, match="begins at step 2"):
+        recording.read_recorded(folder / "episodes/000001")
+    first = next(away.rglob("000001"))
+    assert recording.read_recorded(first).actions == [1, 2]
+    whole = recording.read_recorded(shutil.copytree(folder / "episodes/000001", first, dirs_exist_ok=True))
+    assert whole.actions == [1, 2, 3, 0]
+    assert np.array_equal(pixels(whole.seen), FRAMES[:4])
+
+
+def test_a_server_whose_folder_is_swapped_adds_to_the_new_one_and_spoils_nothing(served, endless, tmp_path, caplog):
+    folder, other = tmp_path / "record", tmp_path / "other"
+    with recording.recording(other, RIGS["small"], "export") as recorder:
+        for _ in range(2):
+            recorder.begin("stay").add(FRAMES[5], 0, (1, 0, 0, 0))
+    http = served(endless, "--record", folder)
+    episode = start(http)
+    assert post(http, episode, 0, encoded(FRAMES[0])).is_success
+    folder.rename(tmp_path / "away")
+    other.rename(folder)
+    assert post(http, episode, 1, encoded(FRAMES[1])).is_success
+    assert post(http, start(http), 0, encoded(FRAMES[0])).is_success
+    found = map(recording.read_recorded, sorted(folder.glob("episodes/*")))
+    assert [(walk.instruction, len(walk.actions)) for walk in found] == [("stay", 1), ("stay", 1), (INSTRUCTION, 1)]
+    assert "another episode has been put in its place" in caplog.text
+
+
+def test_a_recording_of_the_first_release_is_replayed_and_added_to(served, cli, capsys, tmp_path):
+    stored = Path(__file__).parents[1] / "formats/v1"
+    folder, export = shutil.copytree(stored / "recording", tmp_path / "recording"), stored / "policy/export"
+    http = served(export, "--record", folder)
+    assert post(http, start(http), 0, encoded(FRAMES[0])).is_success
+    assert open_trajectories(folder)[0].labels.tolist() == [1, 2, 0]
+    assert sorted(path.name for path in folder.glob("episodes/*")) == ["000001", "000002"]
+    capsys.readouterr()
+    cli("navigate", export, folder / "episodes/000001", "--json")
+    replayed = json.loads(capsys.readouterr().out)
+    assert (replayed["recorded"], len(replayed["actions"])) == ([1, 2, 0], 3)

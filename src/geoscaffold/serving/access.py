@@ -10,7 +10,6 @@ from urllib.parse import urlsplit
 
 from starlette.datastructures import Headers
 from starlette.exceptions import HTTPException
-from starlette.responses import JSONResponse
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from geoscaffold.errors import InputError
@@ -54,23 +53,32 @@ class Access:
             )
         return cls(token, frozenset(allowed))
 
-    def check(self, client: str, headers: Headers) -> None:
+    def check(self, client: str, headers: Headers, private: bool = False) -> None:
+        """The reply to a `private` request tells of other clients."""
         scheme, _, sent = headers.get("authorization", "").partition(" ")
         if self.token and scheme.lower() == "bearer" and hmac.compare_digest(sent.encode(), self.token.encode()):
             return
         if (self.token or self.allowed) and address(client) not in self.allowed:
             if self.token:
-                raise Refusal(401, "Send the server's token, as `Authorization: Bearer TOKEN`.")
+                cause = "Send the server's token, as `Authorization: Bearer TOKEN`."
+                raise Refusal(401, cause, {"WWW-Authenticate": "Bearer"})
             raise Refusal(403, f"The address {client} is not in the server's --allow list.")
         if "origin" in headers and not _own_page(headers):
             raise Refusal(403, "Without a token, a browser may call only from this server's page at its IP address.")
+        if private and not _by_address(headers):  # a site that points its name here sends no origin with a GET
+            raise Refusal(403, "Without a token, ask for this at the server's IP address or at localhost.")
 
 
 def _own_page(headers: Headers) -> bool:
     """Any site that a trusted machine visits can post here, even under a name that it points at this address."""
     with suppress(ValueError):
-        origin = urlsplit(headers["origin"])
-        return origin.netloc == headers.get("host") and address(origin.hostname or "") is not None
+        return urlsplit(headers["origin"]).netloc == headers.get("host") and _by_address(headers)
+    return False
+
+
+def _by_address(headers: Headers) -> bool:
+    with suppress(ValueError):
+        return address(urlsplit(f"//{headers.get('host')}").hostname or "") is not None
     return False
 
 
@@ -81,17 +89,15 @@ class Guard:
         self.app, self.access = app, access
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        if scope["type"] != "http":
-            return await self.app(scope, receive, send)
         headers, received = Headers(scope=scope), 0
         try:
             if scope["path"] not in PUBLIC:
-                self.access.check((scope.get("client") or [""])[0], headers)
+                private = (scope["method"], scope["path"]) == ("GET", "/episodes")
+                self.access.check((scope.get("client") or [""])[0], headers, private)
             if int(headers.get("content-length", 0)) > MAX_BODY_BYTES:
                 raise Refusal(413, TOO_LARGE)
         except Refusal as refusal:
-            challenge = {"WWW-Authenticate": "Bearer"} if refusal.status == 401 else None
-            return await JSONResponse({"detail": str(refusal)}, refusal.status, challenge)(scope, receive, send)
+            return await refusal.response()(scope, receive, send)
 
         async def counted() -> Message:
             nonlocal received

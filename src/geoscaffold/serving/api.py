@@ -35,6 +35,13 @@ class Started(BaseModel):
     instruction: str
 
 
+class Listed(Started):
+    client: str = Field(description="The address that started it.")
+    steps: int
+    stopped: bool = Field(description="Whether the policy has chosen STOP.")
+    idle_seconds: float
+
+
 class Step(BaseModel):
     step: int
     action: int = Field(description="0 stop, 1 forward, 2 left, 3 right.")
@@ -60,6 +67,10 @@ class Model(BaseModel):
     actions_per_turn: int
     rig: Rig
     limits: dict[str, int | float]
+
+
+def peer(request: Request) -> str:
+    return request.client.host if request.client else ""
 
 
 def routes(episodes: Episodes, name: str, header: Mapping[str, Any]) -> APIRouter:
@@ -94,9 +105,24 @@ def routes(episodes: Episodes, name: str, header: Mapping[str, Any]) -> APIRoute
             },
         )
 
+    @router.get("/episodes")
+    async def list_episodes() -> list[Listed]:
+        """Every episode, StreamVLN's too. The latest to be heard from come first."""
+        return [
+            Listed(
+                id=episode.id,
+                instruction=episode.instruction,
+                client=episode.client,
+                steps=episode.steps,
+                stopped=episode.progress is None,
+                idle_seconds=round(episode.idle_seconds, 1),
+            )
+            for episode in episodes.live().values()
+        ]
+
     @router.post("/episodes", status_code=201)
-    async def start_episode(start: Start) -> Started:
-        episode = episodes.start(start.id or secrets.token_hex(16), start.instruction, start.hfov)
+    async def start_episode(start: Start, request: Request) -> Started:
+        episode = episodes.start(start.id or secrets.token_hex(16), peer(request), start.instruction, start.hfov)
         return Started(id=episode.id, instruction=episode.instruction)
 
     @router.post("/episodes/{id}/frames", openapi_extra={"requestBody": IMAGE_BODY})

@@ -16,6 +16,7 @@ from geoscaffold.serving import api, site, streamvln
 from geoscaffold.serving.access import Access, Guard
 from geoscaffold.serving.episodes import Episodes
 from geoscaffold.serving.limits import Refusal
+from geoscaffold.serving.traffic import Admission, Traffic
 
 
 class Problem(BaseModel):
@@ -23,7 +24,12 @@ class Problem(BaseModel):
 
 
 def build_app(
-    episodes: Episodes, access: Access, name: str, header: Mapping[str, Any], instruction: str | None = None
+    episodes: Episodes,
+    access: Access,
+    traffic: Traffic,
+    name: str,
+    header: Mapping[str, Any],
+    instruction: str | None = None,
 ) -> FastAPI:
     """`name` and `header` are the export's; `instruction` is for StreamVLN's client."""
     app = FastAPI(
@@ -37,24 +43,21 @@ def build_app(
     app.include_router(api.routes(episodes, name, header))
     app.include_router(streamvln.routes(episodes, instruction))
     app.include_router(site.routes(episodes.engine.navigator.rig))
-    app.add_middleware(Guard, access=access)
+    app.add_middleware(Admission, traffic=traffic)
+    app.add_middleware(Guard, access=access)  # the outer one, so that a stranger's request takes no room
 
     @app.exception_handler(InputError)
     async def refused(_: Request, error: InputError) -> JSONResponse:
-        return _problem(error.status if isinstance(error, Refusal) else 422, str(error))
+        return (error if isinstance(error, Refusal) else Refusal(422, str(error))).response()
 
     @app.exception_handler(RequestValidationError)
     async def invalid(_: Request, error: RequestValidationError) -> JSONResponse:
         """FastAPI's own reply repeats the input, and fails on input that JSON cannot hold."""
         faults = (f"{'.'.join(map(str, fault['loc']))[:100]}: {fault['msg']}." for fault in error.errors()[:5])
-        return _problem(422, " ".join(faults))
+        return Refusal(422, " ".join(faults)).response()
 
     @app.exception_handler(ClientDisconnect)
     async def cut_short(_: Request, __: ClientDisconnect) -> JSONResponse:
-        return _problem(400, "The connection closed before the body had arrived.")
+        return Refusal(400, "The connection closed before the body had arrived.").response()
 
     return app
-
-
-def _problem(status: int, detail: str) -> JSONResponse:
-    return JSONResponse({"detail": detail.encode(errors="replace").decode()}, status)

@@ -1,4 +1,6 @@
-"""The live episodes: each holds one of the navigator's streams until it ends or lies idle too long."""
+"""The live episodes. Silence does not tell a robot that has gone from one that has paused, so a quiet episode is kept,
+and only gives up its place on the navigator when another needs it.
+"""
 
 import asyncio
 import hashlib
@@ -10,11 +12,13 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from geoscaffold.errors import InputError
 from geoscaffold.navigator import Decision
 from geoscaffold.recording import Recorder, Take
 from geoscaffold.rig import Action
 from geoscaffold.serving.engine import Engine
-from geoscaffold.serving.limits import Refusal, Upload
+from geoscaffold.serving.limits import ASIDE_BYTES, LEAST_BYTES, QUIET_SECONDS, Refusal, Upload
+from geoscaffold.serving.places import Progress
 
 log = logging.getLogger(__name__)
 
@@ -22,15 +26,20 @@ log = logging.getLogger(__name__)
 @dataclass
 class Episode:
     id: str
-    stream: int
+    client: str
     instruction: str
     hfov: float | None
-    used: float = field(default_factory=time.monotonic)
+    used: float
+    progress: Progress | None  # None after a STOP
     lock: asyncio.Lock = field(default_factory=asyncio.Lock)
     steps: int = 0
     last: Decision | None = None
     digest: bytes = b""  # of the frame that led to `last`
     take: Take | None = None
+
+    @property
+    def idle_seconds(self) -> float:
+        return 0 if self.lock.locked() else time.monotonic() - self.used
 
 
 class Episodes:
@@ -44,23 +53,33 @@ class Episodes:
         self._live: dict[str, Episode] = {}
 
     def live(self) -> dict[str, Episode]:
-        """Streams are a fixed pool, so an idle episode costs nothing until someone looks."""
-        oldest = time.monotonic() - self.idle_seconds
-        self._live = {id: kept for id, kept in self._live.items() if kept.used > oldest or kept.lock.locked()}
-        return self._live
+        """The latest to be heard from come first. Those that are over a limit end here, when someone looks."""
+        kept, room = {}, self.capacity * ASIDE_BYTES
+        for episode in sorted(self._live.values(), key=lambda episode: (not episode.lock.locked(), -episode.used)):
+            if len(kept) >= self.capacity:
+                room -= max(LEAST_BYTES, episode.progress.nbytes if episode.progress else 0)
+            if episode.lock.locked() or (room >= 0 and episode.idle_seconds < self.idle_seconds):
+                kept[episode.id] = episode
+        self._live = kept
+        return kept
 
-    def start(self, id: str, instruction: str, hfov: float | None = None) -> Episode:
-        """Starting it again changes nothing, as long as it has seen no frame."""
+    def start(self, id: str, client: str, instruction: str, hfov: float | None = None, anew: bool = False) -> Episode:
+        """Starting it again changes nothing, as long as it has seen no frame. With `anew` it replaces the earlier."""
         instruction, hfov, live = self.engine.checked(instruction), hfov or self.hfov, self.live()
-        if earlier := live.get(id):
+        earlier = live.get(id)
+        if earlier and not anew:
             if earlier.steps or (earlier.instruction, earlier.hfov) != (instruction, hfov):
                 raise Refusal(409, "An episode with this id is already under way.")
             return earlier
-        free = set(range(self.capacity)) - {episode.stream for episode in live.values()}
-        if not free:
-            raise Refusal(429, f"All {self.capacity} episodes are in use. End one, or raise --max-episodes.")
+        if not earlier and sum(episode.idle_seconds < QUIET_SECONDS for episode in live.values()) >= self.capacity:
+            raise Refusal(
+                429,
+                f"All {self.capacity} episodes have had a request in the last {QUIET_SECONDS} s. "
+                "Try again, end one (GET /episodes lists them), or raise --max-episodes.",
+                {"Retry-After": str(QUIET_SECONDS)},
+            )
         take = self.recorder.begin(instruction) if self.recorder else None
-        live[id] = Episode(id, min(free), instruction, hfov, take=take)
+        live[id] = Episode(id, client, instruction, hfov, time.monotonic(), Progress(instruction), take=take)
         return live[id]
 
     async def end(self, id: str) -> None:
@@ -87,7 +106,7 @@ class Episodes:
         async with self._held(id) as episode:
             count = self.engine.navigator.policy.settings.dialogue.actions_per_turn
             while len(actions) < count and Action.STOP not in actions:
-                actions.append((await self._advance(episode, rgb)).action)
+                actions.append((await self._advance(episode, rgb, fresh=not actions)).action)
         return actions
 
     async def decode(self, upload: Upload) -> np.ndarray:
@@ -106,21 +125,24 @@ class Episodes:
             finally:
                 episode.used = time.monotonic()
 
-    async def _advance(self, episode: Episode, rgb: np.ndarray) -> Decision:
-        """After a STOP the policy is not asked again, so the robot stays stopped."""
-        if episode.last is None or episode.last.action != Action.STOP:
+    async def _advance(self, episode: Episode, rgb: np.ndarray, fresh: bool = True) -> Decision:
+        """A frame is `fresh` if the robot took it at this step. After a STOP the policy is not asked again."""
+        if episode.progress:
             try:
-                opening = None if episode.steps else episode.instruction
-                episode.last = await self.engine.decide(episode.stream, rgb, opening)
+                episode.last = await self.engine.decide(episode.progress, rgb)
             except Exception as error:
                 del self._live[episode.id]  # its cache may be half written
                 log.exception("The policy failed")
                 raise Refusal(500, f"The policy failed, which ends this episode: {error}") from None
+            action, probabilities = episode.last.action, episode.last.probabilities
+            if action == Action.STOP:
+                episode.progress = None
             if episode.take:
                 try:
-                    await asyncio.to_thread(episode.take.add, rgb, episode.last.action, episode.last.probabilities)
-                except OSError as error:  # a full disk must not strand the robot
+                    await asyncio.to_thread(episode.take.add, rgb if fresh else None, action, probabilities)
+                except (OSError, InputError) as error:  # a full disk or a lost folder must not strand the robot
                     log.error("%s: the recording stops here (%s).", episode.take.folder, error)
                     episode.take = None
+        assert episode.last
         episode.steps += 1
         return episode.last

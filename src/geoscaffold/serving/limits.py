@@ -4,6 +4,7 @@ import asyncio
 from dataclasses import dataclass
 
 import numpy as np
+from starlette.responses import JSONResponse
 
 from geoscaffold.errors import InputError
 from geoscaffold.frames import fit_frame, open_image, read_rgb
@@ -11,6 +12,11 @@ from geoscaffold.rig import Rig
 
 MAX_BODY_BYTES = 16 * 2**20
 BODY_SECONDS = 30  # of silence in the middle of a body
+SPARE_REQUESTS = 64  # under way, beyond one for each episode; with the limit on bodies, this bounds their memory
+STOP_SECONDS = 5  # for requests to finish, once the server is told to stop
+QUIET_SECONDS = 5  # without a request, after which an episode no longer keeps a new one out
+ASIDE_BYTES = 256 * 2**20  # for each place, of what the episodes without one need to go on
+LEAST_BYTES = 2**20  # that such an episode counts for, which bounds their number
 MAX_PIXELS = 4096 * 4096
 QUICK_BYTES, QUICK_PIXELS = 2**18, 2**19  # such a frame is decoded too soon to be worth a change of thread
 FORMATS = ("JPEG", "MPO", "PNG", "WEBP", "BMP")  # MPO is the JPEG of many phones
@@ -19,9 +25,12 @@ FORMATS = ("JPEG", "MPO", "PNG", "WEBP", "BMP")  # MPO is the JPEG of many phone
 class Refusal(InputError):
     """A request that is answered with this HTTP status and changes nothing."""
 
-    def __init__(self, status: int, cause: str) -> None:
+    def __init__(self, status: int, cause: str, headers: dict[str, str] | None = None) -> None:
         super().__init__(cause)
-        self.status = status
+        self.status, self.headers = status, headers
+
+    def response(self) -> JSONResponse:
+        return JSONResponse({"detail": str(self).encode(errors="replace").decode()}, self.status, self.headers)
 
 
 @dataclass(frozen=True)

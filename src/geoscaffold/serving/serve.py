@@ -15,9 +15,8 @@ from geoscaffold.schedule import MAX_TOKENS, check_instruction
 
 if TYPE_CHECKING:
     from fastapi import FastAPI
-    from uvicorn import Server
 
-SPARE_CONNECTIONS = 64  # beyond one for each episode; with the limit on bodies, this bounds their memory
+    from geoscaffold.serving.traffic import HttpServer, Traffic
 
 
 @taking_paths
@@ -78,6 +77,7 @@ def serve(
         from geoscaffold.serving.engine import Engine
         from geoscaffold.serving.episodes import Episodes
         from geoscaffold.serving.streamvln import FORWARD_STEP, TURN_ANGLE
+        from geoscaffold.serving.traffic import Traffic
 
         folder = bundle.locate(export)
         navigator = Navigator.load(folder, device, max_episodes, compile=compile)
@@ -92,30 +92,22 @@ def serve(
             )
         recorder = stack.enter_context(recording(record, rig, str(export))) if record else None
         engine = stack.enter_context(closing(Engine(navigator, max_prompt_tokens)))
-        episodes = Episodes(engine, idle_seconds, hfov, recorder)
-        app = build_app(episodes, access, Path(export).absolute().name, bundle.read_header(folder), instruction)
+        episodes, traffic = Episodes(engine, idle_seconds, hfov, recorder), Traffic(navigator.streams)
+        app = build_app(
+            episodes, access, traffic, Path(export).absolute().name, bundle.read_header(folder), instruction
+        )
         asyncio.run(engine.warm_up())
 
-        listener.listen()
+        listener.listen(socket.SOMAXCONN)
         bound, port = listener.getsockname()[:2]
         print(f"Ready at http://{f'[{bound}]' if ':' in bound else bound}:{port}/", flush=True)
-        http_server(app, max_episodes).run([listener])
+        http_server(app, traffic).run([listener])
 
 
-def http_server(app: "FastAPI", episodes: int) -> "Server":
-    from uvicorn import Config, Server
+def http_server(app: "FastAPI", traffic: "Traffic") -> "HttpServer":
+    from geoscaffold.serving.traffic import HttpServer
 
-    return Server(
-        Config(
-            app,
-            ws="none",
-            log_level="warning",
-            proxy_headers=False,  # --allow goes by the peer's address, never by what a header claims
-            limit_concurrency=episodes + SPARE_CONNECTIONS,
-            timeout_keep_alive=60,
-            timeout_graceful_shutdown=5,
-        )
-    )
+    return HttpServer(app, traffic)
 
 
 @contextmanager

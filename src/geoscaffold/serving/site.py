@@ -1,7 +1,7 @@
 """The page at `/`, and the generated houses in which it plays the robot."""
 
 from base64 import b64encode
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from functools import lru_cache
 from importlib.resources import files
 from io import BytesIO
@@ -92,8 +92,11 @@ def routes(rig: Rig) -> APIRouter:
     return router
 
 
-def _constant(response: Response) -> Callable[[], Response]:
-    return lambda: response
+def _constant(response: Response) -> Callable[[], Awaitable[Response]]:
+    async def reply() -> Response:  # a plain function would wait for a thread
+        return response
+
+    return reply
 
 
 def _place(house: "TrialHouse", point: tuple[float, float, float]) -> Place:

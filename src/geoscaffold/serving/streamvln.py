@@ -1,12 +1,14 @@
 """StreamVLN's `/eval_vln`, for its Go2 client. That client sends no id, so each address has one episode."""
 
+import asyncio
 from typing import Annotated
+from weakref import WeakValueDictionary
 
 from fastapi import APIRouter, File, Form, Request
 from pydantic import BaseModel, StrictBool, ValidationError
 
 from geoscaffold.errors import InputError
-from geoscaffold.serving.api import Instruction
+from geoscaffold.serving.api import Instruction, peer
 from geoscaffold.serving.episodes import Episodes
 from geoscaffold.serving.limits import Refusal, Upload
 
@@ -23,6 +25,7 @@ class Turn(BaseModel):
 
 def routes(episodes: Episodes, instruction: str | None) -> APIRouter:
     router = APIRouter(tags=["StreamVLN"])
+    queues: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()  # of addresses with a request under way
     if instruction is not None:
         instruction = episodes.engine.checked(instruction)
 
@@ -39,15 +42,14 @@ def routes(episodes: Episodes, instruction: str | None) -> APIRouter:
             raise InputError('The part `json` must be {"reset": true} or {"reset": false}.') from None
         if instruction is None:
             raise Refusal(409, "No instruction is set. Serve with --instruction, or PUT /eval_vln/instruction.")
-        rgb = await episodes.decode(Upload(image, episodes.hfov, swapped=True))
-        id = f"StreamVLN at {request.client and request.client.host}"  # no id of our API has spaces
-        if reset:
-            if id in episodes.live():
-                await episodes.end(id)
-            episodes.start(id, instruction)
-        elif id not in episodes.live():
-            raise Refusal(409, 'This address has no episode, or it has expired. Begin with {"reset": true}.')
-        return Turn(action=[int(action) for action in await episodes.turn(id, rgb)])
+        id = f"streamvln@{peer(request)}"  # no id of our API has an @
+        async with queues.setdefault(id, asyncio.Lock()):  # frames and resets take effect in the order of arrival
+            rgb = await episodes.decode(Upload(image, episodes.hfov, swapped=True))
+            if reset:
+                episodes.start(id, peer(request), instruction, anew=True)
+            elif id not in episodes.live():
+                raise Refusal(409, 'This address has no episode, or it has expired. Begin with {"reset": true}.')
+            return Turn(action=[int(action) for action in await episodes.turn(id, rgb)])
 
     @router.put("/eval_vln/instruction")
     async def set_instruction(body: Instruction) -> Instruction:
