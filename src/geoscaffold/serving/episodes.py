@@ -54,7 +54,8 @@ class Episodes:
 
     def live(self) -> dict[str, Episode]:
         """The latest to be heard from come first. Those that are over a limit end here, when someone looks."""
-        kept, room = {}, self.capacity * ASIDE_BYTES
+        kept: dict[str, Episode] = {}
+        room = self.capacity * ASIDE_BYTES
         for episode in sorted(self._live.values(), key=lambda episode: (not episode.lock.locked(), -episode.used)):
             if len(kept) >= self.capacity:
                 room -= max(LEAST_BYTES, episode.progress.nbytes if episode.progress else 0)

@@ -64,10 +64,13 @@ class Admission:
         self.app, self.traffic = app, traffic
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        traffic, connection, request = self.traffic, scope["state"]["connection"], asyncio.current_task()
+        line = traffic.resting if connection in traffic.resting else traffic.strangers
+        traffic.step_out(connection)
         if scope["path"] in PUBLIC:  # answered at once, and with no body read
+            traffic.line_up(connection, line)
             await self.app(scope, receive, send)
             return
-        traffic, connection, request = self.traffic, scope["state"]["connection"], asyncio.current_task()
         assert request
         replying = False
 
@@ -86,7 +89,6 @@ class Admission:
                 traffic.line_up(connection, traffic.resting)
             await send(message)
 
-        traffic.step_out(connection)
         if traffic.admit(request):
             try:
                 with suppress(asyncio.CancelledError):
