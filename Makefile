@@ -9,7 +9,9 @@ demo: .venv/.train
 test: .venv/.dev
 	OMP_NUM_THREADS=1 $(BIN)/pytest -n auto --maxprocesses 4 --dist loadfile $(ARGS)
 
+# mypy and lint-imports see these three folders only through their links, which a zip download may have lost.
 lint: .venv/.dev
+	for name in backbones callbacks configs; do test -d src/geoscaffold/$$name || ln -sf ../../$$name src/geoscaffold; done
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/lint-imports --no-logo

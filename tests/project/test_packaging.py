@@ -52,6 +52,13 @@ def test_the_wheel_built_through_the_sdist_holds_every_file(tree, tmp_path):
         assert {name for name in wheel.namelist() if ".dist-info/" not in name} == expected
 
 
+def test_shipped_configs_are_found_from_any_folder(tree, tmp_path):
+    script = "from geoscaffold.cli.yamlfiles import existing; print(existing('configs/baseline.yaml'))"
+    environment = os.environ | {"PYTHONPATH": str(tree / "src")}
+    found = subprocess.check_output([sys.executable, "-c", script], cwd=tmp_path, env=environment, text=True)
+    assert Path(found.strip()) == tree / "configs/baseline.yaml"
+
+
 def test_an_editable_install_imports_the_top_level_folders(tree, tmp_path):
     shutil.unpack_archive(build("editable", tree), tmp_path / "site", "zip")
     command = [sys.executable, "-E", "-S", "-c", FIND, tmp_path / "site", *TOP_LEVEL]

@@ -134,7 +134,7 @@ def test_the_order_of_appearance_is_that_of_the_video(asked, rows_of):
 
 
 def test_the_small_tokenizer_has_the_questions_words(asked):
-    lists = [files("geoscaffold").joinpath(f"backbones/{name}.txt") for name in ("words", "prompt_words")]
+    lists = [files("geoscaffold.backbones").joinpath(f"{name}.txt") for name in ("words", "prompt_words")]
     turns = [q.turns[0] for path in asked.glob("*/*.jsonl") for q in read_questions(path)]
     used = {word for turn in turns for word in re.findall("[a-z]{2,}", " ".join(turn).lower())}
     assert used <= {word for path in lists for word in path.read_text().split()}

@@ -69,7 +69,7 @@ def pixels(paths):
     return [np.array(Image.open(path)) for path in paths]
 
 
-def test_a_frame_that_gives_several_actions_is_recorded_once(served, striding, tmp_path):
+def test_a_frame_that_gives_several_actions_is_recorded_once(served, striding, cli, capsys, tmp_path):
     http = served(striding, "--instruction", INSTRUCTION, "--record", tmp_path)
     replies, carried = zip(*(go2(http, FRAMES[step], reset=step == 0) for step in range(3)), strict=True)
     folder = tmp_path / "episodes/000001"
@@ -77,6 +77,11 @@ def test_a_frame_that_gives_several_actions_is_recorded_once(served, striding, t
     recorded = recording.read_recorded(folder)
     assert recorded.actions == [action for reply in replies for action in reply.json()["action"]]
     assert np.array_equal(pixels(recorded.seen), np.repeat(carried, 4, axis=0))
+    capsys.readouterr()
+    cli("navigate", striding, folder, "--json")
+    assert json.loads(capsys.readouterr().out)["actions"] == recorded.actions
+    with pytest.raises(InputError, match="a frame for every action"):
+        open_trajectories(tmp_path)
 
 
 def test_only_walks_with_a_frame_for_every_action_are_trained_on(tmp_path):

@@ -140,7 +140,7 @@ def test_short_routes_need_their_instructions(made):
 
 
 def test_the_small_tokenizer_has_every_word(made):
-    listed = files("geoscaffold").joinpath("backbones/words.txt").read_text().split()
+    listed = files("geoscaffold.backbones").joinpath("words.txt").read_text().split()
     used = {w for out in made.values() for e in split(out, "train") for w in re.findall(r"\w+", e.instruction.lower())}
     assert used <= set(vocabulary()) <= set(listed)
 

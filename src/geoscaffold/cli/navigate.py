@@ -36,7 +36,7 @@ def navigate(
     from tqdm import tqdm
 
     from geoscaffold.cli.captions import Captions
-    from geoscaffold.frames import fit_frame, read_frames, write_video
+    from geoscaffold.frames import fit_frame, read_frames, read_rgb, write_video
     from geoscaffold.recording import read_recorded
 
     if not frames.exists():
@@ -58,9 +58,8 @@ def navigate(
         if video:
             captions = Captions(navigator.rig, instruction)
             add = stack.enter_context(write_video(video, *captions.size, captions.rate))
-        for step, rgb in enumerate(tqdm(read_frames(frames), unit="frame", delay=2, disable=None if json else True)):
-            if recorded and step == len(recorded.actions):  # it is still being recorded
-                break
+        source = map(read_rgb, recorded.seen) if recorded else read_frames(frames)
+        for step, rgb in enumerate(tqdm(source, unit="frame", delay=2, disable=None if json else True)):
             seen = fit_frame(rgb, navigator.rig, hfov)
             decisions.append(decision := navigator.decide({0: seen})[0])
             line = f"{step:>4}  {decision.action.name.lower():<8} {decision.probabilities[decision.action]:.0%}"

@@ -21,7 +21,7 @@ Tree = dict[str, Any]
 def locate(path: str | Path) -> Path:
     """`configs/NAME.yaml` means the installed copy wherever there is no such file."""
     path = Path(path)
-    installed = Path(str(files("geoscaffold")), path)
+    installed = _holder() / path
     return installed if path.parts[:1] == ("configs",) and not path.exists() and installed.is_file() else path
 
 
@@ -29,10 +29,15 @@ def existing(path: str | Path) -> Path:
     """`locate`, or else an error with the nearest name in that folder or among the installed configs."""
     if (found := locate(path)).exists():
         return found
-    package = Path(str(files("geoscaffold")))
+    package = _holder()
     installed = [config.relative_to(package) for config in (package / "configs").rglob("*.yaml")]
     near = get_close_matches(str(found), map(str, [*installed, *found.parent.glob("*.y*ml")]), n=1, cutoff=0.75)
     raise InputError(f"{path}: no such file.{''.join(f' Did you mean {name}?' for name in near)}")
+
+
+def _holder() -> Path:
+    """The folder in which the installed `configs` lies."""
+    return Path(str(files("geoscaffold.configs"))).parent
 
 
 def read_yaml(path: Path) -> Tree:

@@ -57,6 +57,8 @@ def open_source(origin: Origin) -> Layout:
         raise InputError(f"{origin.episodes}: no such episode file.")
     if annotation_files(path):
         return StreamVLN(path, origin.episodes, origin.rig or recorded_rig(path))
+    if recorded_rig(path):
+        raise InputError(f"{path}: holds no recorded walk that ends in STOP and has a frame for every action.")
     if (path / MANIFEST).is_file():
         store = Store(path)
         if origin.rig and (differences := origin.rig.differences(store.rig)):
