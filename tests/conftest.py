@@ -8,6 +8,7 @@ import pytest
 from hypothesis import settings
 
 from geoscaffold.cli import run
+from geoscaffold.files import read_jsonl, write_jsonl
 
 ROOT = Path(__file__).parent.parent
 QUIET = ("--trainer.enable_progress_bar", "false")
@@ -103,6 +104,19 @@ def trained(cli, fit_arguments, tmp_path_factory):
     out = tmp_path_factory.mktemp("trained")
     cli(*fit_arguments(out))
     return out
+
+
+@pytest.fixture(scope="session")
+def talker(cli, fit_arguments, world, tmp_path_factory):
+    """The export of a model that has learned to answer any question with "red"."""
+    out, questions = tmp_path_factory.mktemp("talker"), tmp_path_factory.mktemp("asked") / "train.jsonl"
+    rows = read_jsonl(world / "train" / "train_grounding.jsonl")
+    for row in rows:
+        row["conversations"][1]["value"] = "red"
+    write_jsonl(questions, rows)
+    data = "--data.sources", "[]", "--data.questions", f"[{{path: {questions}, videos: {world / 'videos'}}}]"
+    cli(*fit_arguments(out, *data, "--trainer.max_steps", 20, "--trainer.limit_val_batches", 0, stage="baseline"))
+    return out / "export"
 
 
 @pytest.fixture(scope="module")

@@ -59,7 +59,10 @@ class Client:
         self._episode, self._step = self._request("POST", "/episodes", body, "application/json")["id"], 0
 
     def act(self, frame: Any, lossless: bool = False) -> Step:
-        """The action for an image file's bytes, or a uint8 RGB array, which goes as JPEG or if `lossless` as PNG.
+        """The action for an image file's bytes, a uint8 RGB array or a Pillow image.
+
+        The last two go as JPEG, or if `lossless` as PNG. Other types than uint8 raise `ValueError`, as their range
+        cannot be known.
 
         After a timeout the server may have seen the frame, so go on with the same frame, or `reset`.
         """
@@ -120,9 +123,16 @@ def _parse(status: int, data: bytes) -> Any:
 
 
 def _encode(frame: Any, lossless: bool) -> bytes:
-    from PIL import Image
+    from PIL import Image, ImageOps
 
-    image, file = Image.fromarray(frame).convert("RGB"), BytesIO()
+    if not isinstance(frame, Image.Image):
+        kind, shape = str(getattr(frame, "dtype", type(frame).__name__)), tuple(getattr(frame, "shape", ()))
+        if kind != "uint8" or len(shape) < 2 or shape[2:] not in [(), (1,), (3,), (4,)] or 0 in shape:
+            raise ValueError(f"A frame must be uint8 of shape (height, width, 3), not {kind} of shape {shape}.")
+        frame = Image.fromarray(frame[..., 0] if shape[2:] == (1,) else frame)
+    elif frame.mode.startswith(("I", "F")):
+        raise ValueError(f"A frame cannot be an image of mode {frame.mode}, which has more than 8 bits a channel.")
+    image, file = ImageOps.exif_transpose(frame).convert("RGB"), BytesIO()
     if lossless:
         image.save(file, "PNG", compress_level=1)
     else:

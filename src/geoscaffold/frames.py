@@ -84,18 +84,32 @@ def open_image(source: Path | bytes, name: str | None = None) -> Iterator[Image.
 
 def read_rgb(source: Path | bytes, name: str | None = None) -> np.ndarray:
     with open_image(source, name) as image:
-        ImageOps.exif_transpose(image, in_place=True)
-        if image.mode.startswith(DEPTH_MODES):
-            raise ValueError("it has one channel of more than 8 bits, like a depth map")
-        return np.array(image if image.mode == "RGB" else image.convert("RGB"))
+        return _shown(image)
 
 
-def fit_frame(rgb: np.ndarray, rig: Rig, hfov: float | None = None) -> np.ndarray:
+def as_array(frame: np.ndarray | Image.Image) -> np.ndarray:
+    """A Pillow image's own numbers may be palette indices or inks, so it is read as its file would be."""
+    if not isinstance(frame, Image.Image):
+        return np.asarray(frame)
+    try:
+        return _shown(frame)
+    except ValueError as error:
+        raise InputError(f"A frame cannot be an image of mode {frame.mode}: {error}.") from None
+
+
+def _shown(image: Image.Image) -> np.ndarray:
+    if image.mode.startswith(DEPTH_MODES):
+        raise ValueError("it has one channel of more than 8 bits, like a depth map")
+    image = ImageOps.exif_transpose(image)
+    return np.array(image if image.mode == "RGB" else image.convert("RGB"))
+
+
+def fit_frame(rgb: np.ndarray | Image.Image, rig: Rig, hfov: float | None = None) -> np.ndarray:
     """A grey, RGB or RGBA frame as the rig's camera would see it: cropped about its centre, never stretched.
 
     Given this frame's horizontal field of view in degrees, a wider view is cropped to the rig's.
     """
-    rgb = np.asarray(rgb)
+    rgb = as_array(rgb)
     if rgb.dtype != np.uint8 or rgb.ndim not in (2, 3) or rgb.shape[2:] not in [(), (1,), (3,), (4,)] or not rgb.size:
         raise InputError(f"A frame must be uint8 of shape (height, width, 3), not {rgb.dtype} of shape {rgb.shape}.")
     if hfov is not None and not 0 < hfov < 180:
@@ -118,7 +132,7 @@ def read_frames(path: Path) -> Iterator[np.ndarray]:
         yield from map(read_rgb, images)
     else:
         with _open_video(path) as video:
-            yield from map(_upright, video.decode(video=0))
+            yield from (_as_played(frame, video) for frame in video.decode(video=0))
 
 
 def sample_frames(path: Path, count: int, keep: Callable[[np.ndarray], np.ndarray] = np.asarray) -> list[np.ndarray]:
@@ -131,9 +145,9 @@ def sample_frames(path: Path, count: int, keep: Callable[[np.ndarray], np.ndarra
         for index, frame in enumerate(video.decode(video=0)):
             passed = None if index in wanted else frame
             if index in wanted:
-                frames.append(keep(_upright(frame)))
+                frames.append(keep(_as_played(frame, video)))
         if passed is not None and len(frames) < len(wanted):  # a clip cut between key frames decodes to fewer
-            frames.append(keep(_upright(passed)))
+            frames.append(keep(_as_played(passed, video)))
     if not frames:
         raise InputError(f"{path}: holds no frames.")
     return frames
@@ -189,9 +203,8 @@ def _open_video(path: Path) -> Iterator["InputContainer"]:
             if not video.streams.video or video.format.name == "tty":  # FFmpeg would draw a text file
                 raise InputError(f"{path}: holds no video stream.")
             if codec := video.streams.video[0].codec_context:
-                if codec.width * codec.height > MAX_PIXELS:
-                    size = f"{codec.width}x{codec.height}"
-                    raise InputError(f"{path}: {size} is over the limit of {MAX_PIXELS:,} pixels.")
+                if (width := max(codec.width, _played_width(codec.width, video))) * codec.height > MAX_PIXELS:
+                    raise InputError(f"{path}: {width}x{codec.height} is over the limit of {MAX_PIXELS:,} pixels.")
                 codec.options = {"max_pixels": str(MAX_PIXELS)}  # any later frame may state another size
             yield video
     except (av.FFmpegError, OSError) as error:
@@ -209,5 +222,16 @@ def _count_frames(path: Path) -> int:
     return sum(shown)
 
 
-def _upright(frame: "VideoFrame") -> np.ndarray:
-    return np.ascontiguousarray(np.rot90(frame.to_ndarray(format="rgb24"), round(frame.rotation / 90)))
+def _played_width(width: int, video: "InputContainer") -> int:
+    return max(1, round(width * (video.streams.video[0].sample_aspect_ratio or 1)))
+
+
+def _as_played(frame: "VideoFrame", video: "InputContainer") -> np.ndarray:
+    """With square pixels, and turned or flipped by its display matrix."""
+    width = min(_played_width(frame.width, video), MAX_PIXELS // frame.height)
+    rgb = frame.to_ndarray(format="rgb24", width=width, height=frame.height)
+    if (matrix := frame.side_data.get("DISPLAYMATRIX")) is not None:
+        a, b, _, c, d = np.frombuffer(bytes(matrix), np.int32)[:5].tolist()  # (x, y) goes to (ax + cy, bx + dy)
+        rgb, across, down = (rgb.swapaxes(0, 1), c, b) if abs(b) > abs(a) else (rgb, a, d)
+        rgb = rgb[:: -1 if down < 0 else 1, :: -1 if across < 0 else 1]
+    return np.ascontiguousarray(rgb)

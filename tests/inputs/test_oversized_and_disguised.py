@@ -73,10 +73,10 @@ def test_a_video_cannot_grow_past_the_limit_after_its_first_frame(cli, tmp_path)
         cli("check", tmp_path / "a.avi")
 
 
-def test_large_frames_are_shrunk_one_by_one(cli, trained, tmp_path):
+def test_large_frames_are_shrunk_one_by_one(cli, talker, tmp_path):
     for number in range(24):
         Image.new("RGB", (1000, 1000)).save(tmp_path / f"{number}.jpg")
-    command = "answer", trained / "export", "--video", tmp_path, "--question", "Where?", "--max-tokens", 1
+    command = "answer", talker, "--video", tmp_path, "--question", "Where?", "--max-tokens", 1
     cli(*command, "--frames", 1)  # so that no import is counted
     tracemalloc.start()
     cli(*command, "--frames", 24)

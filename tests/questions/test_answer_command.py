@@ -6,6 +6,7 @@ import pytest
 
 from geoscaffold.answering import Answerer
 from geoscaffold.errors import InputError
+from geoscaffold.files import read_json, write_json
 from geoscaffold.frames import read_frames
 
 
@@ -24,10 +25,10 @@ def videos(world, tmp_path):
 
 
 @pytest.fixture
-def answer(cli, trained, questions, videos, tmp_path):
+def answer(cli, talker, questions, videos, tmp_path):
     def run(*more, out="out", videos=videos):
         files = "--questions", questions, "--videos", videos, "--out", tmp_path / out
-        cli("answer", trained / "export", *files, "--max-tokens", 3, *more)
+        cli("answer", talker, *files, "--max-tokens", 3, *more)
         return json.loads((tmp_path / out / "summary.json").read_text())
 
     return run
@@ -99,14 +100,14 @@ def test_an_interrupted_run_resumes_to_the_same_answers(answer, calls, cli, monk
     assert (tmp_path / "out" / "answers.jsonl").read_text() == (tmp_path / "whole" / "answers.jsonl").read_text()
 
 
-def test_one_question(cli, trained, world, calls, capsys):
+def test_one_question(cli, talker, world, calls, capsys):
     picture = next((world / "videos" / "views").rglob("*.png"))
-    cli("answer", trained / "export", "--video", picture, "--question", "Which room is this?")
+    cli("answer", talker, "--video", picture, "--question", "Which room is this?")
     ((frames, prompts, replies),) = calls
     assert (len(frames), prompts, capsys.readouterr().out) == (1, ["Which room is this?"], f"{replies[0]}\n")
 
 
-def test_refusals_leave_no_folder(answer, cli, trained, videos, tmp_path):
+def test_refusals_leave_no_folder(answer, cli, talker, videos, tmp_path):
     with pytest.raises(InputError, match="holds none of the videos"):
         answer(videos=videos / "tours")
     with pytest.raises(InputError, match="Give either"):
@@ -114,5 +115,35 @@ def test_refusals_leave_no_folder(answer, cli, trained, videos, tmp_path):
     with pytest.raises(InputError, match="256 for --frames"):
         answer("--frames", 257)
     with pytest.raises(InputError, match="--out needs --questions"):
-        cli("answer", trained / "export", "--video", videos, "--question", "Why?", "--out", tmp_path / "out")
+        cli("answer", talker, "--video", videos, "--question", "Why?", "--out", tmp_path / "out")
     assert not (tmp_path / "out").exists()
+
+
+@pytest.fixture
+def ask(cli, world):
+    picture = min((world / "videos" / "views").rglob("*.png"))
+    return lambda export: cli("answer", export, "--video", picture, "--question", "What colour is the sofa?")
+
+
+@pytest.mark.parametrize("start", ["small", "Qwen/Qwen3-VL-4B-Instruct"])
+def test_an_export_that_only_knows_actions_is_refused(ask, trained, tmp_path, start):
+    header = read_json(shutil.copytree(trained / "export", tmp_path / "export") / "geoscaffold.json")
+    header["training"]["backbone"]["weights"] = start
+    write_json(tmp_path / "export/geoscaffold.json", header)
+    with pytest.raises(InputError, match=r"export: was trained to navigate and on no questions.*data\.questions"):
+        ask(tmp_path / "export")
+
+
+def test_answers_that_were_learned_before_navigation_are_given(ask, calls, cli, fit_arguments, talker, tmp_path):
+    further = "--model.init_from", talker.parent, "--trainer.max_steps", 1, "--trainer.limit_val_batches", 0
+    cli(*fit_arguments(tmp_path, *further, "--model.optimizer.rate", 1e-6, stage="baseline"))
+    ask(tmp_path / "export")
+    assert calls[0][2] == ["red"]
+
+
+def test_a_backbone_that_was_trained_for_no_steps_is_asked_as_it_is(ask, calls, trained, tmp_path):
+    header = read_json(shutil.copytree(trained / "export", tmp_path / "export") / "geoscaffold.json")
+    header["training"]["steps"] = 0
+    write_json(tmp_path / "export/geoscaffold.json", header)
+    ask(tmp_path / "export")
+    assert calls[0][2] != [""]
