@@ -5,12 +5,23 @@ increases `a`. Depth is measured along the optical axis.
 """
 
 import math
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass, fields, replace
 from enum import IntEnum
+from typing import Any
 
 from geoscaffold.errors import InputError, choose
 
 MAX_PIXELS = 64_000_000  # of any frame
+ANGLES = "hfov", "turn_angle"
+# What a typed value must lie within. Beyond these it is in centimetres or radians.
+PLAUSIBLE = {
+    "hfov": (5, 180, "degrees"),
+    "turn_angle": (1, 180, "degrees"),
+    "camera_height": (0.01, 8, "metres"),
+    "agent_height": (0.01, 8, "metres"),
+    "agent_radius": (0.001, 3, "metres"),
+    "forward_step": (0.001, 3, "metres"),
+}
 
 
 class Action(IntEnum):
@@ -26,10 +37,10 @@ class Rig:
 
     width: int = 640
     height: int = 480
-    hfov: int = 79
+    hfov: float = 79
     camera_height: float = 1.25
     forward_step: float = 0.25
-    turn_angle: int = 15
+    turn_angle: float = 15
     agent_radius: float = 0.1
     agent_height: float = 1.5
     sliding: bool = True
@@ -42,6 +53,9 @@ class Rig:
             raise InputError(f"The rig's {self.width}x{self.height} is over the limit of {MAX_PIXELS:,} pixels.")
         if self.hfov >= 180:
             raise InputError(f"The rig's hfov must be under 180 degrees, not {self.hfov}.")
+        for name in ANGLES:  # so that 90 and 90.0 are stored, hashed and printed alike
+            if (angle := getattr(self, name)) == int(angle):
+                object.__setattr__(self, name, int(angle))
 
     @property
     def focal(self) -> float:
@@ -69,10 +83,13 @@ def named_rig(text: str) -> Rig:
     rig = choose("rig", name, RIGS)
     for change in changes:
         field, _, value = (part.strip() for part in change.partition("="))
-        kind = type(choose("rig setting", field, asdict(rig)))
+        kind: Any = choose("rig setting", field, {setting.name: setting.type for setting in fields(Rig)})
         try:
             parsed = {"true": True, "false": False}[value.lower()] if kind is bool else kind(value)
         except (KeyError, ValueError):
             raise InputError(f"The rig's {field} takes a value of type {kind.__name__}, not {value!r}.") from None
         rig = replace(rig, **{field: parsed})
+    for field, (low, high, unit) in PLAUSIBLE.items():
+        if not low <= (found := getattr(rig, field)) <= high:
+            raise InputError(f"The rig's {field} is in {unit}, from {low} to {high}, so it cannot be {found:g}.")
     return rig

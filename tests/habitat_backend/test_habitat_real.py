@@ -234,6 +234,12 @@ def test_an_episode_is_retried_after_its_worker_is_killed(habitat, apartment):
     assert walk.positions[-1] == pytest.approx((1, 0.2, -2), abs=1e-4)
 
 
+def test_a_camera_over_the_scene_is_refused(apartment, tmp_path):
+    simulator = HabitatSimulator(tmp_path, replace(RIG, camera_height=3))
+    with closing(simulator), pytest.raises(EpisodeError, match=r"ends 2\.40 m above the start, under a camera_height"):
+        simulator.reset(apartment)
+
+
 def test_generated_houses_look_the_same_in_both_simulators(habitat, world):
     embedded = EmbeddedSimulator(world / "scenes", RIG, targets=True)
     for episode in read_episodes(world / "val_unseen/val_unseen.json.gz"):

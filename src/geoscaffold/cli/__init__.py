@@ -2,6 +2,8 @@
 
 import sys
 from collections.abc import Callable, Sequence
+from contextlib import suppress
+from decimal import Decimal, InvalidOperation
 from io import TextIOWrapper
 from pkgutil import resolve_name
 from typing import TYPE_CHECKING, Any
@@ -11,7 +13,7 @@ from geoscaffold.extras import naming_extras
 from geoscaffold.text import printable
 
 if TYPE_CHECKING:
-    from cyclopts import App
+    from cyclopts import App, ArgumentCollection
 
 COMMANDS = {
     "demo": ("demo:demo", "Run the whole pipeline on generated houses"),
@@ -58,9 +60,19 @@ def parser(name: str) -> "App":
         name=f"geoscaffold {name}",
         default_command=_function(name),
         default_parameter=Parameter(negative_iterable=()),
+        config=_refuse_fractions,
         version_flags=(),
         result_action="return_none",
     )
+
+
+def _refuse_fractions(_app: "App", _commands: tuple[str, ...], arguments: "ArgumentCollection") -> None:
+    """Cyclopts would round them. It calls this with the options as typed."""
+    for argument in arguments:
+        for token in argument.tokens if argument.hint in (int, int | None) else ():
+            with suppress(InvalidOperation):  # no number at all, which cyclopts reports
+                if (number := Decimal(token.value)) != number.to_integral_value():
+                    raise InputError(f"{argument.name} takes a whole number, not {token.value}.")
 
 
 def _function(name: str) -> Callable[..., Any]:

@@ -15,6 +15,7 @@ TO_WORLD = {"z": np.array([[1.0, 0, 0], [0, 0, -1], [0, 1, 0]]), "y": np.eye(3)}
 MAX_BYTES = 2**30
 MAX_TRIANGLES = 5_000_000
 TALLEST_STOREY = 4.5
+TALLEST_BUILDING = 50.0
 
 
 class Mesh:
@@ -24,19 +25,15 @@ class Mesh:
         self.path = path
         parts, extras = _read(path)
         self.passages = Passages.from_extras(path, extras)
-        self.triangles = np.concatenate([triangles for triangles, _ in parts]) @ TO_WORLD[up]  # (faces, 3, 3)
-        if not np.isfinite(self.triangles).all():
-            raise InputError(f"{path}: has vertices that are not finite.")
-        edges = self.triangles[:, 1:] - self.triangles[:, :1]
-        self.areas = np.cross(edges[:, 0], edges[:, 1]) / 2  # normals, as long as the faces are large
+        self.triangles = _joined(path, parts) @ TO_WORLD[up]  # (faces, 3, 3)
+        self.areas = _areas(self.triangles)
         self._check_upright(up)
         self.caster = Caster(self.triangles)
         self._paint([geometry for _, geometry in parts])
 
     def _check_upright(self, up: str) -> None:
-        _, height, depth = np.ptp(self.triangles, axis=(0, 1))
-        _, level, upright = np.abs(self.areas).sum(0)
-        if 0 < depth < TALLEST_STOREY < height and height > 1.5 * depth and upright > level:
+        if on_its_side(self.triangles):
+            _, height, depth = np.ptp(self.triangles, axis=(0, 1))
             other = "y" if up == "z" else "z"
             raise InputError(
                 f"{self.path}: with {up.upper()} up it is {height:.1f} m tall and {depth:.1f} m deep, "
@@ -76,6 +73,38 @@ class Mesh:
             tint = np.einsum("nk,nkc->nc", weights, self._colours.take(faces, axis=0))
             rgb[rays] = tint * self._texels.take(start + row * width + column, axis=0) / 255 + 0.5
         return rgb
+
+
+def read_triangles(path: Path) -> np.ndarray:
+    """`(faces, 3, 3)` in the file's own axes."""
+    return _joined(path, _read(path)[0])
+
+
+def on_its_side(triangles: np.ndarray) -> bool:
+    """Whether these, in the world frame, are one storey that was read with the wrong axis up."""
+    _, height, depth = np.ptp(triangles, axis=(0, 1))
+    _, level, upright = np.abs(_areas(triangles)).sum(0)
+    return bool(0 < depth < TALLEST_STOREY < height and height > 1.5 * depth and upright > level)
+
+
+def _areas(triangles: np.ndarray) -> np.ndarray:
+    """Normals, as long as the faces are large."""
+    edges = triangles[:, 1:] - triangles[:, :1]
+    return np.cross(edges[:, 0], edges[:, 1]) / 2
+
+
+def _joined(path: Path, parts: list[tuple[np.ndarray, trimesh.Trimesh]]) -> np.ndarray:
+    triangles = np.concatenate([triangles for triangles, _ in parts])
+    if not np.isfinite(triangles).all():
+        raise InputError(f"{path}: has vertices that are not finite.")
+    low, high = np.percentile(triangles.mean(1), [5, 95], axis=0)  # leaves out a sky box or stray faces
+    if (high - low).min() > TALLEST_BUILDING:
+        size = " by ".join(f"{side:,.0f}" for side in np.ptp(triangles, axis=(0, 1)))
+        raise InputError(
+            f"{path}: measures {size}, so it is not in metres. "
+            "Scale it: by 0.01 from centimetres, 0.001 from millimetres or 0.0254 from inches."
+        )
+    return triangles
 
 
 def _read(path: Path) -> tuple[list[tuple[np.ndarray, trimesh.Trimesh]], dict[str, Any]]:

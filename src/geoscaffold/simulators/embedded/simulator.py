@@ -21,6 +21,8 @@ from geoscaffold.simulators.embedded.steering import heading, steer
 KEPT_SCENES = 8
 SNAP = 1.0  # how far from free floor a start or a goal may lie
 PLAN_CELL = 0.05
+LOWEST_CEILING = 1.8  # a camera may look over anything lower
+UP = np.array([[0, 1, 0]], np.float32)
 SMALLEST_ROOM = 1.0  # square metres; a smaller island is the hollow inside of some furniture
 
 
@@ -65,6 +67,7 @@ class EmbeddedSimulator(Simulator):
                 f"{path}: episode {episode.id} starts at {episode.start}, where there is no free, level floor with "
                 f"{self.up.upper()} up. Check --up and that the mesh is in metres; for stairs and ramps, use Habitat."
             )
+        self._require_headroom(episode)
         self._goal = episode.goal and self._snap(episode.goal)
         self._stand(complex(episode.start[0], episode.start[2]), footing)
         return self._observe()
@@ -114,6 +117,16 @@ class EmbeddedSimulator(Simulator):
 
     def versions(self) -> dict[str, str]:
         return {name: version(name) for name in ("embreex", "shapely", "trimesh")}
+
+    def _require_headroom(self, episode: Episode) -> None:
+        x, y, z = episode.start
+        lowest = self._floor.level + LOWEST_CEILING
+        room = lowest + float(self._mesh.caster.reach((x, lowest, z), UP)[0]) - y
+        if room <= self.rig.camera_height:
+            raise InputError(
+                f"{self._mesh.path}: the ceiling is {room:.2f} m above the start of episode {episode.id}, so a "
+                f"camera_height of {self.rig.camera_height:g} m is outside the room. Lower it in --rig."
+            )
 
     def _snap(self, point: Point) -> complex | None:
         """The nearest place to stand, if there is one close by."""

@@ -75,7 +75,7 @@ def _way_out(floor: Floor, target: complex) -> list[complex] | None:
 
 def _squeeze(floor: Floor, rig: Rig, here: complex, yaw: float, target: complex) -> int:
     """Beside an obstacle, try every heading: the number of left turns to the one whose step gains most."""
-    half = 180 // rig.turn_angle
+    half = int(180 // rig.turn_angle)
 
     def remaining(turns: int) -> float:
         end = here + rig.forward_step * heading(yaw + math.radians(turns * rig.turn_angle))

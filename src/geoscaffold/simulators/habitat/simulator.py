@@ -9,7 +9,7 @@ from typing import Any
 
 from geoscaffold.data.episodes import Episode, Point
 from geoscaffold.errors import InputError
-from geoscaffold.rig import Action, Rig
+from geoscaffold.rig import ANGLES, Action, Rig
 from geoscaffold.simulators.base import EpisodeError, FloorPlan, Observation, Simulator, SimulatorCrash
 from geoscaffold.simulators.habitat.process import WorkerProcess
 from geoscaffold.workers import count_gpus
@@ -49,6 +49,12 @@ class HabitatSimulator(Simulator):
         super().__init__(Path(scenes), rig, targets)
         if not 0 < timeout <= 86400:
             raise InputError(f"Habitat's timeout must be over 0 and at most 86400 seconds, not {timeout}.")
+        for name in ANGLES:
+            if (angle := getattr(rig, name)) % 1:
+                raise InputError(
+                    f"Habitat takes whole degrees only, and the rig's {name} is {angle}. "
+                    "Round it in --rig, or use the embedded simulator."
+                )
         self.python, self.timeout = _interpreter(python), timeout
         self.gpu = (0 if count_gpus() else -1) if gpu is None else gpu
         self._versions: dict[str, str] = {}

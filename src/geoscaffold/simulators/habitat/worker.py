@@ -31,7 +31,9 @@ NAVMESH = {"cell_size": 0.025, "cell_height": 0.01, "detail_sample_max_error": 3
 # Habitat frees scenes only with its renderer, which 0.3 takes seconds to rebuild in software. Small ones may pile up.
 MAX_KEPT_BYTES = 2**23
 MAX_START_OFFSET = 0.5  # metres between an episode's start and a navmesh that we built
+LOWEST_CEILING = 1.8  # metres; a camera may look over anything lower
 MAX_SEARCHED = 20_000  # places
+MESH_HINT = "Is the scene Z-up, and in metres?"
 
 
 class Refusal(Exception):
@@ -83,11 +85,15 @@ class Session:
     def reset(self, scene: str, start: Sequence[float], yaw: float, goal: Sequence[float] | None) -> dict[str, Any]:
         if scene != self.scene:
             self._load(scene)
+        if (height := self.rig["camera_height"]) > LOWEST_CEILING:
+            top = self.sim.get_active_scene_graph().get_root_node().compute_cumulative_bb().top - start[1]
+            if LOWEST_CEILING < top < height:
+                raise Refusal(f"{scene}: ends {top:.2f} m above the start, under a camera_height of {height:g} m.")
         self.goal, self.lift, self.planned_for = goal, 0.0, None
         if self.own_navmesh:
             nearest = [float(value) for value in self.sim.pathfinder.snap_point(self._lifted(start))]
             if not math.dist(nearest, start) <= MAX_START_OFFSET:
-                raise Refusal(f"{scene}: there is nowhere to stand at the start {tuple(start)}. Is the scene Z-up?")
+                raise Refusal(f"{scene}: there is nowhere to stand at the start {tuple(start)}. {MESH_HINT}")
             self.lift = nearest[1] - start[1]
         self.sim.set_agent_state(self._lifted(start), _rotation(yaw))
         if self.own_navmesh:
@@ -153,7 +159,7 @@ class Session:
                 setattr(settings, name, value)
             if not self.sim.recompute_navmesh(self.sim.pathfinder, settings):
                 self.scene = None
-                raise Refusal(f"{scene}: Habitat finds no floor to build a navmesh on. Is the scene Z-up?")
+                raise Refusal(f"{scene}: Habitat finds no floor to build a navmesh on. {MESH_HINT}")
 
     def _lifted(self, point: Sequence[float]) -> Any:
         import numpy as np
