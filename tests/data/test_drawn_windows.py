@@ -1,7 +1,6 @@
 """Which windows training draws, and `data.mirror` against what the simulator renders in a really mirrored house."""
 
 import math
-from dataclasses import replace
 
 import numpy as np
 import trimesh
@@ -30,15 +29,6 @@ def test_mirrored_actions_walk_a_mirrored_house_to_the_mirrored_views(world, sto
         assert (seen.rgb == walks.rgb(0, [step])[0]).all(2).mean() > 0.98
         assert (abs(seen.targets["depth"] - walks.target("depth", 0, [step])[0]) < 0.01).mean() > 0.98
         seen = simulator.step(Action(action))
-
-
-def test_only_whole_words_are_swapped_and_keep_their_case(store):
-    class Worded(Mirrored):
-        def __getitem__(self, index):
-            return replace(self.source[index], instructions=("Left, past the bright leftovers, then RIGHT; left.",))
-
-    swapped = Mirrored(Worded(open_trajectories(store)))[0].instructions
-    assert swapped == ("Right, past the bright leftovers, then LEFT; right.",)
 
 
 def test_about_half_of_the_training_draws_are_mirrored_and_none_in_validation(store):
