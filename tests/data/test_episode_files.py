@@ -112,7 +112,7 @@ def test_splits(name, split, held_out):
         ({"start_position": [0, 10**400, 0]}, "too large"),
         ({"start_rotation": [0.7, 0, 0.7, 0]}, "x, y, z, w order"),
         ({"instruction": {}}, "has no 'instruction_text'"),
-        ({"instruction": {"instruction_text": "a" * 8001}}, "limit of 8,000"),
+        ({"instruction": {"instruction_text": None}}, "an instruction is text"),
         ({"scene_id": None}, "scene_id"),
     ],
 )

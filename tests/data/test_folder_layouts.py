@@ -9,6 +9,7 @@ from PIL import Image
 
 from geoscaffold.data.sources import open_trajectories
 from geoscaffold.errors import InputError
+from geoscaffold.files import read_json, write_json
 from geoscaffold.rig import Rig
 
 MOVES = [1, 1, 2, 3, 1, 1, 1, 2, 2, 1, 3]
@@ -158,3 +159,33 @@ def test_janusvln_gaps(cli, janus, capsys):
     printed = capsys.readouterr().out
     for part in ("2: missing: 3.", "frames after step_0010_TURN_RIGHT.png are missing", "11: holds no frames"):
         assert part in printed
+
+
+def rxr_walked(cli, world, folder, turn):
+    """The expert's walks with this turn, saved as JanusVLN saves RxR's."""
+    document = read_json(world / "train/train.json.gz")
+    for record in document["episodes"]:
+        record["instruction"]["language"] = "en-US"
+    write_json(episodes := folder / "train_guide.json", document)
+    given = "--episodes", episodes, "--scenes", world / "scenes", "--limit", 4, "--workers", 1, "--no-targets"
+    cli("collect", *given, "--rig", f"small,width=4,height=3,turn_angle={turn}", "--out", folder / "store")
+    for walk in map(open_trajectories(folder / "store").__getitem__, range(4)):
+        for step, action in enumerate(walk.actions):
+            paint(folder / "RxR/train" / walk.id / f"step_{step:04}_{NAMES[action]}.png", 0)
+    return folder / "RxR", episodes
+
+
+@pytest.mark.parametrize("turn", [15, 30])
+def test_janusvlns_turn_is_measured_from_where_its_labels_lead(cli, world, tmp_path, turn):
+    folder, episodes = rxr_walked(cli, world, tmp_path, turn)
+    assert open_trajectories(folder, episodes).rig == Rig(width=16, height=12, turn_angle=turn)
+    with pytest.raises(InputError, match=f"turns of {turn} degrees, not the rig's {45 - turn}"):
+        cli("check", folder, "--episodes", episodes, "--quick", "--rig", f"small,turn_angle={45 - turn}")
+
+
+def test_an_rxr_folder_whose_turn_cannot_be_measured_needs_a_rig(janus):
+    folder, episodes = janus
+    episodes.write_text(episodes.read_text().replace('"instruction_text"', '"language": "en-IN", "instruction_text"'))
+    with pytest.raises(InputError, match="30 or of 15 degrees"):
+        open_trajectories(folder, episodes)
+    open_trajectories(folder, episodes, Rig(turn_angle=30)).verify()

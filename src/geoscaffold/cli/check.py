@@ -1,6 +1,7 @@
 """The `check` command. To add a kind of input, write its describer and name it in one of the tables here."""
 
 import json as jsonlib
+import mimetypes
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import replace
@@ -10,6 +11,7 @@ from typing import Any
 from geoscaffold.cli import reports
 from geoscaffold.cli.reports import Report, Request
 from geoscaffold.data.episodes import read_document
+from geoscaffold.data.foreign import first_bytes, foreign_document, foreign_file
 from geoscaffold.data.questions.records import is_question
 from geoscaffold.data.questions.rows import read_rows
 from geoscaffold.data.sources import holds_trajectories
@@ -22,6 +24,12 @@ from geoscaffold.text import counted, printable
 
 EXPORT, UNFINISHED = "geoscaffold.json", ".unfinished"  # as in `bundle`, which takes seconds to import
 NOTES_SHOWN = 20
+MESH_SUFFIXES = ".glb", ".gltf", ".obj", ".ply", ".stl", ".off", ".dae"
+BEFORE_JSON = b" \t\r\n\0\xef\xbb\xbf\xfe\xff"  # white space and byte-order marks, in UTF-8 or UTF-16
+UNKNOWN = (
+    "`check` does not know what this is. It reads episodes, ground truth, trajectories, scenes, images, videos, "
+    "questions, answers, results, checkpoints and exports."
+)
 
 
 @taking_paths
@@ -31,6 +39,7 @@ def check(
     *,
     json: bool = False,
     episodes: Path | None = None,
+    gt: Path | None = None,
     rig: str | None = None,
     videos: Path | None = None,
     quick: bool = False,
@@ -38,15 +47,16 @@ def check(
     """Validate and describe any input. The exit status is 1 if it has faults.
 
     Args:
-        path: Episodes, ground truth, trajectories in any layout, images, a video, questions, answers, results, a
-            checkpoint or an export.
+        path: Episodes, ground truth, trajectories in any layout, a scene, images, a video, questions, answers,
+            results, a checkpoint or an export.
         json: Print one JSON object, with `kind`, `faults` and `notes` among its keys.
         episodes: The episode file of a folder of trajectories. JanusVLN's need it.
+        gt: The ground truth of an episode file. By default `NAME_gt.json.gz` beside it.
         rig: The camera and steps of a folder of trajectories, as in `paper,hfov=90`.
         videos: The folder of a question file's videos, to find missing and broken ones.
         quick: Find missing frames of trajectories or missing videos, without decoding each to find broken ones.
     """
-    report = describe(Request(path, episodes, named_rig(rig) if rig else None, quick, videos))
+    report = describe(Request(path, episodes, named_rig(rig) if rig else None, quick, videos, gt))
     print(jsonlib.dumps(report, indent=2, default=str) if json else "\n".join(_lines(report)))
     if count := len(report["faults"]):
         raise InputError(f"{path}: {counted(count, 'fault')}. The first: {report['faults'][0]}")
@@ -58,6 +68,8 @@ def describe(request: Request) -> Report:
     report = _folder(request) if request.path.is_dir() else _file(request)
     if request.videos and report["kind"] != "questions":
         raise InputError(f"--videos is for questions, not for {report['kind']}.")
+    if request.gt and report["kind"] != "episodes":
+        raise InputError(f"--gt is for episodes, not for {report['kind']}.")
     if "trajectories" not in report and (request.episodes or request.rig or (request.quick and not request.videos)):
         raise InputError(f"--episodes, --rig and --quick are for trajectories, not for {report['kind']} alone.")
     return {**report, "notes": report.get("notes", []), "faults": report.get("faults", [])}
@@ -143,13 +155,19 @@ def _file(request: Request) -> Report:
         return _model(request)
     if is_image(path.name):
         return reports.images(request)
-    if path.suffix.lower() in VIDEO_SUFFIXES:
+    if path.suffix.lower() in VIDEO_SUFFIXES or str(mimetypes.guess_type(path.name)[0]).startswith("video/"):
         return reports.video(request)
+    if path.suffix.lower() in MESH_SUFFIXES:
+        return reports.scene(request)
+    if other := foreign_file(path):
+        raise InputError(f"{path}: {other}")
     if path.suffix.lower() in (".yaml", ".yml"):
         raise InputError(f"{path}: check a config with `fit --print_config`, and a study with `study --commands`.")
     if path.name in (EXPORT, MANIFEST, "summary.json", "episodes.jsonl") and _ours(path.parent):
         return _folder(replace(request, path=path.parent))
     document = _document(path)
+    if other := foreign_document(document):
+        raise InputError(f"{path}: {other}")
     records = list(document.values()) if isinstance(document, dict) else document if isinstance(document, list) else []
     for record in (document, *records[:1]):
         if is_question(record):
@@ -157,15 +175,15 @@ def _file(request: Request) -> Report:
         for key, describer in DOCUMENTS.items():
             if isinstance(record, dict) and key in record:
                 return describer(request, document)
-    raise InputError(
-        f"{path}: holds no episodes, ground truth, trajectory annotations, questions or answers. "
-        "To check a submission of paths, `score` it."
-    )
+    raise InputError(f"{path}: {UNKNOWN} To check a submission of paths, `score` it.")
 
 
 def _document(path: Path) -> Any:
-    if {".jsonl", ".parquet"} & {suffix.lower() for suffix in path.suffixes}:
+    suffixes = {suffix.lower() for suffix in path.suffixes}
+    if {".jsonl", ".parquet"} & suffixes:
         return read_rows(path, "questions or answers")
+    if ".json" not in suffixes and not first_bytes(path).lstrip(BEFORE_JSON).startswith((b"{", b"[")):
+        raise InputError(f"{path}: {UNKNOWN}")
     try:
         return read_document(path)
     except InputError:
@@ -180,7 +198,8 @@ def _lines(report: Report) -> Iterator[str]:
     yield from (f"note: {_plain(note)}" for note in notes[:NOTES_SHOWN])
     if len(notes) > NOTES_SHOWN:
         yield f"note: --json lists {len(notes) - NOTES_SHOWN:,} more."
-    yield from (f"fault: {_plain(fault)}" for fault in faults) if faults else ["No faults found."]
+    verdict = "Every image is readable." if report["kind"] == "images" else "No faults found."
+    yield from (f"fault: {_plain(fault)}" for fault in faults) if faults else [verdict]
 
 
 def _outline(mapping: Report, indent: str = "") -> Iterator[str]:

@@ -20,10 +20,13 @@ from geoscaffold.data.episodes import (
     read_ground_truth,
     role_of,
     split_of,
+    training_fault,
 )
+from geoscaffold.data.foreign import LAYOUTS, foreign_folder
+from geoscaffold.data.headings import other_headings
 from geoscaffold.data.layout import Layout
 from geoscaffold.data.releases import identify, identify_ground_truth
-from geoscaffold.data.sources import open_trajectories
+from geoscaffold.data.sources import open_trajectories, trajectories_below
 from geoscaffold.errors import InputError
 from geoscaffold.evaluation.measures import START_TOLERANCE
 from geoscaffold.files import natural_key, sha256
@@ -37,6 +40,7 @@ Report = dict[str, Any]  # `kind`, any facts, and optionally `notes` and `faults
 TURNS = 8
 MOST_WORKERS = 16
 FRAMES_PER_WORKER = 10_000  # fewer do not repay starting a process
+LABELS = ".json", ".jsonl", ".parquet", ".csv", ".pkl", ".txt"  # how other layouts keep actions
 DAGGER = (
     "Frames are numbered from 0, as in StreamVLN's and JanusVLN's DAgger data. There the labels are the actions taken, "
     "mistakes included; `annotate --relabel` replaces them with the expert's."
@@ -50,11 +54,12 @@ class Request:
     rig: Rig | None = None
     quick: bool = False
     videos: Path | None = None
+    gt: Path | None = None
 
 
 def episodes(request: Request, document: Any) -> Report:
     path = request.path
-    found, truth_file = parse_episodes(document, path), find_ground_truth(path)
+    found, truth_file = parse_episodes(document, path), request.gt or find_ground_truth(path)
     with_goals = sum(episode.goal is not None for episode in found)
     heights = ([point[1] for point in episode.reference_path] for episode in found)
     climbing = sum(max(route) - min(route) > 1 for route in heights if route)
@@ -66,6 +71,10 @@ def episodes(request: Request, document: Any) -> Report:
         notes.append(f"{len(found) - with_goals:,} episodes have no goal.")
     if climbing:
         notes.append(f"{climbing:,} routes change height by over 1 m. Routes between floors need --simulator habitat.")
+    for episode in found:
+        if fault := training_fault(episode.instruction):
+            fate = "fails in `evaluate`, and `collect` leaves it out" if episode.fault else "is left out by `collect`"
+            notes.append(f"Episode {episode.id} {fate}: {fault}")
     if truth_file:
         truth = read_ground_truth(truth_file)
         for episode in found:
@@ -73,6 +82,8 @@ def episodes(request: Request, document: Any) -> Report:
                 faults.append(f"{truth_file}: has no episode {episode.id}.")
             elif (gap := math.dist(truth[episode.id].locations[0], episode.start)) > START_TOLERANCE:
                 faults.append(f"{truth_file}: episode {episode.id} starts {gap:.1f} m away. Is it another split's?")
+        if not faults and (turned := other_headings(truth, found)):
+            faults.append(f"{truth_file}: not the ground truth of these episodes. {turned}")
     return {
         "kind": "episodes",
         **({"release": release} if release else {}),
@@ -118,6 +129,8 @@ def trajectories(request: Request) -> Report:
         broken.update(found)
     if source.actions_are_labels():
         notes.insert(0, DAGGER)
+    if lacking := [name for name in TARGETS if name not in source.targets]:
+        notes.append(f"It has no {' or '.join(lacking)}. Training that needs them refuses it until `annotate` has run.")
     if held_out := [split for split in source.splits if is_evaluation_split(split)]:
         notes.insert(0, f"This is made from {', '.join(held_out)}, which is for evaluation and not for training.")
     return {
@@ -172,11 +185,14 @@ def _sample(source: Layout) -> Report | None:
 
 def images(request: Request) -> Report:
     path = request.path
-    files = sorted(
-        (file for file in (path, *path.rglob("*")) if is_image(file.name) and not file.is_dir()), key=natural_key
-    )
+    every = sorted((file for file in (path, *path.rglob("*")) if not file.is_dir()), key=natural_key)
+    files = [file for file in every if is_image(file.name)]
+    if path.is_dir() and (other := foreign_folder(path) or trajectories_below(path)):
+        raise InputError(f"{path}: {other}")
     if not files:
-        raise InputError(f"{path}: holds no trajectories, images, results or export. For episodes, name the file.")
+        raise InputError(
+            f"{path}: holds no trajectories, images, results or export. For episodes, scenes or videos, name a file."
+        )
     sizes: dict[str, Counter[str]] = {"colour": Counter(), "depth": Counter()}
     faults = []
     for file in tqdm(files, "Checking", unit="image", delay=1, leave=False):
@@ -187,7 +203,25 @@ def images(request: Request) -> Report:
         except InputError as error:
             faults.append(str(error))
     counts = {kind: dict(counter) for kind, counter in sizes.items()}
-    return {"kind": "images", "images": len(files), **counts, "faults": faults}
+    notes = ["Images alone have no instructions or actions, so no policy can be trained on them."]
+    if sizes["depth"]:
+        notes.append("Stage I trains on the depth maps, given their unit in data.depth_scale.")
+    if beside := [file for file in every if file.suffix.lower() in LABELS and not file.name.startswith(".")]:
+        notes.append(f"`check` does not know the layout of {beside[0].name}, and has not read it. {LAYOUTS}")
+    return {"kind": "images", "images": len(files), **counts, "notes": notes, "faults": faults}
+
+
+def scene(request: Request) -> Report:
+    from geoscaffold.simulators.embedded.mesh import TO_WORLD, on_its_side, read_triangles
+
+    triangles = read_triangles(request.path)
+    sideways = on_its_side(triangles @ TO_WORLD["z"])
+    return {
+        "kind": "scene",
+        "triangles": len(triangles),
+        "metres": dict(zip("xyz", np.ptp(triangles, axis=(0, 1)).round(2).tolist(), strict=True)),
+        "notes": ["It seems to have Y up, so it needs --up y, and Habitat cannot use it."] if sideways else [],
+    }
 
 
 def video(request: Request) -> Report:

@@ -13,9 +13,10 @@ from typing import Any
 
 import numpy as np
 
+from geoscaffold.data.foreign import foreign_document
 from geoscaffold.errors import InputError
 from geoscaffold.files import read_json
-from geoscaffold.schedule import MAX_INSTRUCTION
+from geoscaffold.schedule import MAX_TOKENS, check_instruction
 
 Point = tuple[float, float, float]
 
@@ -24,6 +25,7 @@ SPLITS = re.compile(
     r"(?<![a-z])(val_unseen|val_seen|val|test_challenge|test_standard|test|train|envdrop|scalevln)(?![a-z])"
 )
 MALFORMED = (KeyError, TypeError, ValueError, AttributeError, OverflowError)  # what a bad record raises
+TRAINING_BYTES = MAX_TOKENS - 1000  # a token holds at least a byte, and the prompt needs some
 ROLES = ("guide", "follower")
 
 
@@ -41,6 +43,7 @@ class Episode:
     reference_path: tuple[Point, ...] = ()
     language: str | None = None
     instruction_id: str | None = None
+    fault: str | None = None  # why no policy can be given its instruction
 
 
 @dataclass(frozen=True, slots=True)
@@ -82,21 +85,26 @@ def read_document(path: Path) -> Any:
 
 
 def parse_episodes(document: Any, path: Path, languages: Sequence[str] = ()) -> list[Episode]:
+    if other := foreign_document(document):
+        raise InputError(f"{path}: {other}")
     records = document.get("episodes") if isinstance(document, dict) else None
     if not isinstance(records, list):
         raise InputError(f'{path}: not an episode file, which is a JSON object with a list under "episodes".')
     if not records:
         raise InputError(f"{path}: holds no episodes.")
-    episodes = []
+    episodes, unwanted = [], _other_languages(records, languages, path) if languages else set()
     for number, record in enumerate(records, start=1):
         try:
-            episodes.append(_episode(record))
+            if _language(record) not in unwanted:
+                episodes.append(_episode(record))
         except MALFORMED as error:
             raise InputError(f"{path}: episode number {number} {explain(error)}.") from None
     repeated, count = Counter(episode.id for episode in episodes).most_common(1)[0]
     if count > 1:
         raise InputError(f"{path}: {count} episodes have the id {repeated}.")
-    return _in_languages(episodes, languages, path) if languages else episodes
+    if all(episode.fault for episode in episodes):
+        raise InputError(f"{path}: no episode can be used. Episode {episodes[0].id}: {episodes[0].fault}")
+    return episodes
 
 
 def explain(error: Exception) -> str:
@@ -121,11 +129,26 @@ def path_text(record: dict[str, Any], key: str) -> str:
 
 
 def instruction_text(value: Any) -> str:
-    if not isinstance(value, str) or not value.strip():
+    if not isinstance(value, str):
         raise ValueError(f"an instruction is text, not {value!r:.40}")
-    if len(value) > MAX_INSTRUCTION:
-        raise ValueError(f"its instruction is over the limit of {MAX_INSTRUCTION:,} characters")
     return _storable(value).strip()
+
+
+def instruction_fault(text: str) -> str | None:
+    """Why no policy would take this instruction. That costs its episode, and not the whole file."""
+    try:
+        check_instruction(text)
+    except InputError as error:
+        return str(error)
+    return None
+
+
+def training_fault(text: str) -> str | None:
+    """Why training might refuse this instruction, with whichever backbone's tokenizer."""
+    if fault := instruction_fault(text):
+        return fault
+    size = len(check_instruction(text).encode())
+    return f"The instruction has {size:,} bytes; training takes {TRAINING_BYTES:,}." if size > TRAINING_BYTES else None
 
 
 def _storable(text: str) -> str:
@@ -153,10 +176,11 @@ def _episode(record: dict[str, Any]) -> Episode:
     if not isinstance(instruction, dict):
         raise ValueError('"instruction" must be an object with "instruction_text"')
     language, instruction_id = instruction.get("language"), instruction.get("instruction_id")
+    text = instruction_text(instruction["instruction_text"])
     return Episode(
         id=identifier(record["episode_id"]),
         scene=sys.intern(path_text(record, "scene_id").removeprefix(f"./{SCENE_PREFIX}").removeprefix(SCENE_PREFIX)),
-        instruction=instruction_text(instruction["instruction_text"]),
+        instruction=text,
         start=_point(record["start_position"]),
         yaw=_yaw(record["start_rotation"]),
         goal=None if goal is None else _point(goal["position"]),
@@ -164,6 +188,7 @@ def _episode(record: dict[str, Any]) -> Episode:
         reference_path=tuple(map(_point, record.get("reference_path") or ())),
         language=None if language is None else sys.intern(_storable(language)),
         instruction_id=None if instruction_id is None else identifier(instruction_id),
+        fault=instruction_fault(text),
     )
 
 
@@ -185,17 +210,23 @@ def _yaw(rotation: Any) -> float:
     return math.remainder(2 * math.atan2(y, w), math.tau)
 
 
-def _in_languages(episodes: list[Episode], languages: Sequence[str], path: Path) -> list[Episode]:
-    def matches(tag: str | None, wanted: str) -> bool:
-        return f"{tag or 'en'}-".lower().startswith(f"{wanted}-".lower())  # only RxR has tags; the rest is English
+def _language(record: Any) -> str:
+    """Only RxR has tags; the rest is English."""
+    instruction = record.get("instruction") if isinstance(record, dict) else None
+    return str(instruction.get("language") or "en") if isinstance(instruction, dict) else "en"
 
-    tags = {episode.language for episode in episodes}
+
+def _other_languages(records: list[Any], languages: Sequence[str], path: Path) -> set[str]:
+    """The tags of the records that are not to be read at all."""
+
+    def matches(tag: str, wanted: str) -> bool:
+        return f"{tag}-".lower().startswith(f"{wanted}-".lower())
+
+    tags = set(map(_language, records))
     for wanted in languages:
         if not any(matches(tag, wanted) for tag in tags):
-            present = ", ".join(sorted(tag or "en" for tag in tags))
-            raise InputError(f"{path}: has no episodes in language {wanted!r}, only in {present}.")
-    kept = {tag for tag in tags if any(matches(tag, wanted) for wanted in languages)}
-    return [episode for episode in episodes if episode.language in kept]
+            raise InputError(f"{path}: has no episodes in language {wanted!r}, only in {', '.join(sorted(tags))}.")
+    return {tag for tag in tags if not any(matches(tag, wanted) for wanted in languages)}
 
 
 def _stem(path: Path) -> str:

@@ -11,7 +11,7 @@ import numpy as np
 import pyarrow as pa
 from tqdm import tqdm
 
-from geoscaffold.data.episodes import SPLITS, split_of
+from geoscaffold.data.episodes import SPLITS, split_of, training_fault
 from geoscaffold.data.layout import Layout
 from geoscaffold.data.packs import action_array, digest
 from geoscaffold.data.trajectories import Trajectory
@@ -40,6 +40,10 @@ class Folders(Layout):
 
     def __init__(self, path: Path, root: Path, entries: list[Entry], episodes: Path | None, rig: Rig | None) -> None:
         self.path, self.root = path, root
+        self._left_out: list[str] = []
+        entries = list(filter(None, map(self._usable, entries)))
+        if self._left_out and not entries:
+            raise InputError(f"{path}: no trajectory can be used. {self._left_out[0]}")
         self._columns = {
             name: pa.array([entry[number] for entry in entries], kind)
             for number, (name, kind) in enumerate(COLUMNS.items())
@@ -51,6 +55,18 @@ class Folders(Layout):
         splits = split_of(episodes) if episodes else None, named if SPLITS.fullmatch(named) else None
         self.splits = frozenset(split for split in splits if split)
         self.rig = rig or self._default_rig()
+
+    def _usable(self, entry: Entry) -> Entry | None:
+        """Less the instructions that training would refuse."""
+        faults = list(map(training_fault, entry.instructions))
+        if not any(faults):
+            return entry
+        self._left_out += [f"An episode of trajectory {entry.id} is left out: {fault}" for fault in faults if fault]
+        kept = [text for text, fault in zip(entry.instructions, faults, strict=True) if not fault]
+        return entry._replace(instructions=kept) if kept else None
+
+    def notes(self) -> list[str]:
+        return list(self._left_out)
 
     @abstractmethod
     def frame_names(self, names: list[str]) -> list[str]:

@@ -3,12 +3,14 @@
 import os
 import re
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 
 from tqdm import tqdm
 
 from geoscaffold.data.episodes import read_episodes
 from geoscaffold.data.folders import Entry, Folders, spans
+from geoscaffold.data.headings import arriving_turn
 from geoscaffold.errors import InputError
 from geoscaffold.files import natural_key
 from geoscaffold.frames import is_image
@@ -16,6 +18,7 @@ from geoscaffold.rig import Action, Rig
 
 LABELS = {"STOP": Action.STOP, "MOVE_FORWARD": Action.FORWARD, "TURN_LEFT": Action.LEFT, "TURN_RIGHT": Action.RIGHT}
 FRAME = re.compile(r"step_(\d{1,6})_([a-z_]+)\.\w+", re.IGNORECASE)
+TURNS = 15, 30  # degrees, in VLN-CE's R2R and RxR tasks
 
 
 def find_root(path: Path) -> Path | None:
@@ -49,6 +52,15 @@ class JanusVLN(Folders):
             entries.append(Entry(episode.id, episode.id, episode.scene, folder.name, [episode.instruction], actions))
         self._absent = len(known) - len(entries)
         super().__init__(path, root, entries, episodes, rig)
+        walks = [(known[entry.id], entry.actions) for entry in entries]
+        self._turn = arriving_turn(walks, {*TURNS, self.rig.turn_angle}, self.rig.forward_step)
+        if rig is None and self._turn:
+            self.rig = replace(self.rig, turn_angle=self._turn)
+        elif rig is None and any(episode.language for episode, _ in walks):  # only RxR's have one
+            raise InputError(
+                f"{path}: RxR is walked with turns of 30 or of 15 degrees, and the goals in {episodes} do not show "
+                "which these have. Give a `rig`, such as paper,turn_angle=30."
+            )
 
     def frame_names(self, names: list[str]) -> list[str]:
         return [name for _, _, name in sorted(_steps(names))]
@@ -70,8 +82,22 @@ class JanusVLN(Folders):
             faults.append("its frames changed after it was opened")
         return "; ".join(faults) or None
 
+    def faults(self) -> Iterator[str]:
+        if self._turn not in (None, self.rig.turn_angle):
+            yield (
+                f"{self.path}: its labels lead to their goals with turns of {self._turn} degrees, "
+                f"not the rig's {self.rig.turn_angle}. Add turn_angle={self._turn} to the rig."
+            )
+        yield from super().faults()
+
     def notes(self) -> list[str]:
-        return [f"{self._absent:,} episodes of the episode file have no folder here."] if self._absent else []
+        notes = [f"{self._absent:,} episodes of the episode file have no folder here."] if self._absent else []
+        if self._turn not in (None, Rig.turn_angle):
+            notes.append(
+                f"Its labels lead to their goals with turns of {self._turn} degrees, "
+                f"so it cannot be mixed with trajectories that turn by {Rig.turn_angle}."
+            )
+        return notes + super().notes()
 
 
 def _subfolders(root: Path) -> Iterator[Path]:

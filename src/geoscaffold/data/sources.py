@@ -1,16 +1,21 @@
 """Opens any source of trajectories."""
 
+from itertools import islice
 from pathlib import Path
 
 from geoscaffold.data import janusvln, layers
+from geoscaffold.data.foreign import DEPTH, foreign_folder
 from geoscaffold.data.layers import Layered, Origin
 from geoscaffold.data.layout import Layout
+from geoscaffold.data.packs import SHARDS
 from geoscaffold.data.store import Store
 from geoscaffold.data.streamvln import StreamVLN, annotation_files
 from geoscaffold.errors import InputError
 from geoscaffold.files import MANIFEST, taking_paths
 from geoscaffold.recording import recorded_rig
 from geoscaffold.rig import Rig
+
+LOOKED_AT = 50  # folders at each depth, in search of a source
 
 
 @taking_paths
@@ -50,6 +55,19 @@ def holds_trajectories(folder: Path) -> bool:
     return bool(annotation_files(folder) or janusvln.find_root(folder))
 
 
+def trajectories_below(folder: Path) -> str | None:
+    """For a folder that is above the one to name, the rest of a sentence that says so."""
+    for depth in range(1, DEPTH + 1):
+        for inner in sorted(islice(folder.glob("[!.]*/" * depth), LOOKED_AT)):
+            if _is_store(inner) or holds_trajectories(inner):
+                return f"has trajectories only further down. Name one folder of them, such as {inner}."
+    return None
+
+
+def _is_store(folder: Path) -> bool:
+    return (folder / MANIFEST).is_file() and any(folder.glob(SHARDS))
+
+
 def open_source(origin: Origin) -> Layout:
     """The source alone, without layers."""
     path = origin.source
@@ -64,6 +82,8 @@ def open_source(origin: Origin) -> Layout:
         return store
     if root := janusvln.find_root(path):
         return janusvln.JanusVLN(path, root, origin.episodes, origin.rig)
+    if other := foreign_folder(path) or trajectories_below(path):
+        raise InputError(f"{path}: {other}")
     raise InputError(
         f"{path}: holds no trajectories. Expected a store from `geoscaffold collect`, StreamVLN's annotations.json, "
         "or JanusVLN's EPISODE/step_0000_ACTION.png folders."

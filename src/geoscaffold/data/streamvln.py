@@ -13,6 +13,7 @@ import numpy as np
 
 from geoscaffold.data.episodes import MALFORMED, explain, identifier, instruction_text, path_text, read_document
 from geoscaffold.data.folders import Entry, Folders, spans
+from geoscaffold.data.foreign import foreign_document
 from geoscaffold.errors import InputError
 from geoscaffold.files import natural_key
 from geoscaffold.frames import in_order
@@ -67,11 +68,12 @@ class StreamVLN(Folders):
         others = sorted(file.name for file in self.path.glob("annotations_v*.json*") if file not in read)
         repeats = len(self) - len(np.unique(self.digests))
         notes = [f"Entries that repeat the video and actions of an earlier one: {repeats:,}."] if repeats else []
-        return notes + [
+        notes += [
             f"This is {read[0].name}; {name} beside it is not read. To use that one, name the file or rename it. "
             "In StreamVLN's R2R, annotations.json goes with R2R-CE v1 and annotations_v1-3.json with v1-3."
             for name in others
         ]
+        return notes + super().notes()
 
     def actions_are_labels(self) -> bool:
         """Expert data numbers its frames from 1, and DAgger data from 0."""
@@ -84,6 +86,8 @@ class StreamVLN(Folders):
 
 def _read(file: Path) -> list[Entry]:
     records = read_document(file)
+    if other := foreign_document(records):
+        raise InputError(f"{file}: {other}")
     if not isinstance(records, list):
         raise InputError(f'{file}: not an annotation file, which is a JSON list of objects with "video" and "actions".')
     for number, record in enumerate(records):

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from geoscaffold.data.episodes import Episode, GroundTruth, Point, find_ground_truth, read_ground_truth
+from geoscaffold.data.headings import other_headings
 from geoscaffold.errors import InputError
 from geoscaffold.evaluation.rollout import Walk
 
@@ -137,3 +138,5 @@ def require_own_truth(
         if episode.id not in truth or math.dist(truth[episode.id].locations[0], episode.start) > START_TOLERANCE:
             cause = "starts elsewhere in it" if episode.id in truth else "is not in it"
             raise InputError(f"{gt}: not the ground truth of {episodes_path}, since episode {episode.id} {cause}.")
+    if fault := other_headings(truth, episodes):
+        raise InputError(f"{gt}: not the ground truth of {episodes_path}. {fault}")

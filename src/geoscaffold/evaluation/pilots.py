@@ -3,9 +3,10 @@
 from collections.abc import Iterable
 from random import Random
 
-from geoscaffold.data.episodes import Episode
+from geoscaffold.data.episodes import Episode, training_fault
 from geoscaffold.evaluation.rollout import Pilot, Walk
 from geoscaffold.rig import Action
+from geoscaffold.simulators.base import EpisodeError
 from geoscaffold.simulators.expert import RouteExpert
 
 
@@ -15,9 +16,14 @@ def episode_random(episode: Episode, seed: int) -> Random:
 
 
 class Labelled:
-    """Notes the expert's action in `walk.labels` at each step. The expert steers too, unless a `pilot` is given."""
+    """Notes the expert's action in `walk.labels` at each step. The expert steers too, unless a `pilot` is given.
 
-    def __init__(self, episode: Episode, pilot: Pilot | None = None) -> None:
+    Labels are for `training` unless that is false, so an episode whose instruction it could not take fails.
+    """
+
+    def __init__(self, episode: Episode, pilot: Pilot | None = None, training: bool = True) -> None:
+        if training and (fault := training_fault(episode.instruction)):
+            raise EpisodeError(fault)
         self.expert, self.pilot = RouteExpert(episode), pilot
 
     def __call__(self, walk: Walk) -> Action | None:

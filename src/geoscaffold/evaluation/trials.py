@@ -16,6 +16,7 @@ from geoscaffold.evaluation.pilots import Blind, Labelled, Replay, episode_rando
 from geoscaffold.evaluation.policies import NamedPolicy
 from geoscaffold.evaluation.rollout import Pilot, Walk, obey, rollout
 from geoscaffold.rig import Action, Rig
+from geoscaffold.simulators.base import EpisodeError
 from geoscaffold.simulators.options import SimulatorOptions
 from geoscaffold.workers import Worker
 
@@ -66,7 +67,7 @@ def wrong_instructions(episodes: Sequence[Episode], pool: Sequence[Episode], see
         for offset in range(len(others)):
             other = others[(first + offset) % len(others)]
             same_route = (other.scene, other.start, other.goal) == (episode.scene, episode.start, episode.goal)
-            if not same_route and other.instruction != episode.instruction:
+            if not (same_route or other.fault) and other.instruction != episode.instruction:
                 wrong[episode.id] = other.instruction
                 break
         else:
@@ -113,12 +114,14 @@ class Runner:
 
     def _pilot(self, episode: Episode) -> Pilot:
         trial = cast(Trial, episode)
+        if trial.fault:  # for every agent, so that all are scored on the same episodes
+            raise EpisodeError(trial.fault)
         if trial.steering in BLIND:
             random = episode_random(trial, self.seed) if trial.steering == "random" else None
             return Blind(self.blind_steps, self.max_steps, random)
         if trial.steering == "replay":
             return Replay(trial.actions)
-        return Labelled(trial) if trial.steering == "oracle" else obey(trial)
+        return Labelled(trial, training=False) if trial.steering == "oracle" else obey(trial)
 
 
 def _result(walk: Walk) -> dict[str, Any]:
