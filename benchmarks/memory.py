@@ -122,7 +122,6 @@ def training(gpus: str, *arguments: Any) -> Peaks:
                     loss = learner(_batch(module, layout.batch_size), module.attention != "sdpa").windows.sum()
                 loss.backward()
                 optimizer.step()
-    print(layout, plan.footprint.resident(layout) / GIB, mode.held / GIB)
     return plan.tensor_bytes, mode.peak
 
 
@@ -169,17 +168,11 @@ def real_smolvlm(*arguments: Any) -> Peaks:
     with TemporaryDirectory() as folder:
         bench = Bench(Path(folder), narrow=False, compile=False)
         options = ["--config", "configs/geoscaffold.yaml", "--config", "configs/backbone/smolvlm.yaml"]
-        options += [
-            "--model.scaffold.tokenizer",
-            bench.tokenizer,
-            "--trainer.max_steps",
-            2,
-            "--trainer.callbacks",
-            "[]",
-        ]
+        options += ["--model.scaffold.tokenizer", bench.tokenizer, "--trainer.fast_dev_run", 4]
+        options += ["--data.global_batch", 2, "--data.batch_size", 1, "--trainer.precision", "32-true"]
         noting = patch.object(Rehearsal, "on_train_start", lambda self, *_: plans.append(self.plan))
         with noting, torch.profiler.profile(activities=activities, profile_memory=True) as profile:
-            bench.fit(*options, "--trainer.precision", "32-true", *arguments)
+            bench.fit(*options, *arguments)
     events = [event for event in profile.profiler.kineto_results.events() if event.name() == "[memory]"]
     return plans[0].tensor_bytes, max(accumulate(e.nbytes() for e in sorted(events, key=lambda e: e.start_ns())))
 
@@ -204,8 +197,8 @@ CASES: dict[str, Callable[[], Peaks]] = {
     "qwen2.5-vl/full/4x48": partial(training, "4x48", *_config("geoscaffold", "backbone/qwen2.5-vl")),
     "llava-video/full/8x80": partial(training, "8x80", *_config("geoscaffold", "backbone/llava-video")),
     "llava-video/lora/1x24": partial(training, "1x24", *LORA, *_config("backbone/llava-video")),
-    "real-smolvlm/full": partial(real_smolvlm, "--data.global_batch", 1, "--model.checkpointing", 0.5),
-    "real-smolvlm/lora": partial(real_smolvlm, "--data.global_batch", 1, "--model.checkpointing", 0, *SMALL_LORA),
+    "real-smolvlm/full": partial(real_smolvlm, "--model.checkpointing", 0.5),
+    "real-smolvlm/lora": partial(real_smolvlm, *SMALL_LORA, "--model.checkpointing", 0),
 }
 
 

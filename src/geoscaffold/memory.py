@@ -37,6 +37,10 @@ class Projection:
     def weights(self) -> int:
         return self.inputs * self.outputs
 
+    @property
+    def learns(self) -> bool:
+        return self.trained or self.adapted
+
 
 def projections(module: Any) -> Iterator[tuple[nn.Module, Projection]]:
     if not hasattr(module, "in_features"):
@@ -53,40 +57,43 @@ def projections(module: Any) -> Iterator[tuple[nn.Module, Projection]]:
 class Block:
     """Attention and then an MLP, each of which reads a norm of the residual stream and writes back to it."""
 
-    layers: tuple[Projection, ...]
-    width: int
-    inner: int  # of the MLP
-    gated: bool
+    attention: tuple[Projection, ...]  # the last of each writes
+    mlp: tuple[Projection, ...]
     root_mean_square: bool  # its norms; PyTorch has a fused kernel only for the other kind
     normed_heads: bool  # it has norms for queries and keys too
 
     @classmethod
     def of(cls, block: nn.Module) -> "Block":
         layers = tuple(layer for _, layer in projections(block))
-        width = layers[-1].outputs if layers[-1].outputs < layers[-1].inputs else layers[0].inputs
-        inner = max((layer.inputs for layer in layers if layer.outputs == width), default=width)
-        gated = sum(layer.outputs == inner for layer in layers[-3:]) == 2
+        gated = len(layers) > 4 and layers[-3].outputs == layers[-1].inputs
         norms = [module for module in block.modules() if "Norm" in type(module).__name__]
         fused = all(isinstance(norm, nn.LayerNorm) for norm in norms)
-        return cls(layers, width, inner, gated, not fused, len(norms) > 2)
+        return cls(layers[: -2 - gated], layers[-2 - gated :], not fused, len(norms) > 2)
+
+    @property
+    def layers(self) -> tuple[Projection, ...]:
+        return self.attention + self.mlp
 
     @property
     def weights(self) -> int:
         return sum(layer.weights for layer in self.layers)
 
     @property
-    def attended(self) -> int:
-        """Values that attention returns for a token."""
-        return sum(layer.inputs for layer in self.layers) - self.inner - (len(self.layers) - 2) * self.width
+    def width(self) -> int:
+        return self.mlp[-1].outputs
 
     @property
-    def projected(self) -> int:
-        """Values that the layers which read a norm return for a token."""
-        return sum(layer.outputs for layer in self.layers) - 2 * self.width
+    def inner(self) -> int:
+        return self.mlp[-1].inputs
+
+    @property
+    def attended(self) -> int:
+        """Values that attention returns for a token."""
+        return sum(layer.inputs for layer in self.attention[-1:])
 
     def working(self, size: int) -> int:
         """Most bytes that a token holds at once in a pass without gradients, at `size` bytes a value."""
-        return size * (self.inner * (2 + self.gated) + 4 * self.width)
+        return size * (self.inner * len(self.mlp) + 4 * self.width)
 
 
 @torch.no_grad()

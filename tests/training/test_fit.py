@@ -18,6 +18,7 @@ from geoscaffold.errors import InputError
 from geoscaffold.schedule import DialogueSettings
 from geoscaffold.training.checkpoints import read_checkpoint
 from geoscaffold.training.learner import Learner
+from geoscaffold.training.policy import PolicyModule
 
 
 def logged(run):
@@ -248,8 +249,8 @@ def test_an_epoch_shows_every_step_as_often_as_its_source_is_weighted(store, few
 
 
 def test_a_run_that_was_cut_short_goes_on_from_its_next_sample(cli, fit_arguments, few, tmp_path, monkeypatch):
-    seen, forward = [], Learner.forward
-    monkeypatch.setattr(Learner, "forward", lambda self, b, flex: seen.extend(b.windows) or forward(self, b, flex))
+    seen, step = [], PolicyModule.training_step
+    monkeypatch.setattr(PolicyModule, "training_step", lambda self, b, i: seen.extend(b.windows) or step(self, b, i))
     common = ["--data.sources", f"[{few[1]}]", "--trainer.callbacks", "[]", "--trainer.limit_val_batches", 0]
     cli(*fit_arguments(tmp_path, *common, "--trainer.max_steps", 2))
     cli(*fit_arguments(tmp_path, *common, "--trainer.max_steps", -1))

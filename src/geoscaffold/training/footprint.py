@@ -131,11 +131,13 @@ def policy_footprint(learner: nn.Module, policy: Policy, how: Computation, quest
         tokens = max(tokens, len(policy.dialogue.video(dialogue.question_frames)) + QUESTION_TOKENS + ANSWER_TOKENS)
     size, residual = 2 if how.half else 4, backbone.decoder.dtype.itemsize
     rows, levels = rows_of_a_frame(policy)
+    # Under autocast, it is adding a table of positions that puts a tower's residual stream back into float32.
+    seeing = residual if any(isinstance(part, nn.Embedding) for part in backbone.vision_tower.modules()) else size
     decoding = set(blocks(backbone.decoder))
     costs = {
         block: _block_cost(block, how, residual, tokens, tokens // 2, True)
         if block in decoding
-        else _block_cost(block, how, residual, frames * rows[block], rows[block], _trains(block))
+        else _block_cost(block, how, seeing, frames * rows[block], rows[block], _trains(block))
         for block in blocks(policy)
     }
     own = set(blocks(backbone.model))
@@ -198,32 +200,27 @@ def _block_cost(
         backward=tokens * size * 2 * block.inner,
         forward_flops=forward,
         backward_flops=forward + tokens * (2 * trained + attending * 3 // 2),
-        casts=size * block.weights * (residual > size),
+        casts=size * sum(weight.numel() for weight in module.parameters() if weight.itemsize > size),
         weights=weights,
     )
 
 
 def _kept(block: Block, how: Computation, size: int, residual: int) -> int:
-    """Bytes that a token leaves in a block for the backward pass."""
-    width, learning = block.width, [layer for layer in block.layers if layer.trained or layer.adapted]
-    heads = block.projected - block.inner * (1 + block.gated)  # queries, keys and values
-    normed = (heads + block.attended) // 2 * block.normed_heads  # queries and keys
-    readers = sum(layer.inputs == width for layer in learning) - any(
-        layer.inputs == layer.outputs == width for layer in learning[3:] or learning[1:2]
-    )
-    writes = any(layer.inputs == block.inner for layer in learning)
-    values = block.projected + block.attended + block.inner * writes
+    """Bytes that a token leaves in a block for the backward pass. A layer that learns keeps what it reads."""
+    width, halves = block.width, (block.attention[:-1], block.mlp[:-1])
+    heads = sum(layer.outputs for layer in halves[0])  # queries, keys and values
+    normed = (heads + block.attended) // 2 * block.normed_heads  # queries and keys, before their norms
+    values = heads + block.attended + block.inner * (len(halves[1]) + block.mlp[-1].learns)
+    read = width * sum(any(layer.learns for layer in half) for half in halves)
     if how.compiled:
-        return size * (values + normed + width * (1 + min(2, readers))) + residual * width
-    values += block.inner * block.gated
-    # Under autocast each layer keeps a copy of its own of what it reads.
-    copies = how.half and (residual > size or any(layer.adapted for layer in learning))
-    values += width * (readers if copies else min(2, readers))
-    values += block.attended * (
-        how.half and any(layer.adapted and layer.inputs == block.attended for layer in learning)
-    )
-    dropped = sum(4 * layer.inputs for layer in learning if layer.dropout)
-    norms = (2 * width + normed) * 4 if block.root_mean_square else 2 * width * residual
-    if block.root_mean_square and any(layer.trained for layer in learning):
-        norms += 2 * width * residual + normed * size
-    return size * values + norms + dropped
+        return size * (values + normed + read + width) + residual * width
+
+    adapted = any(layer.adapted for layer in block.layers)
+    if how.half and (residual > size or adapted):  # autocast makes a copy for each layer that reads float32
+        read = width * sum(layer.learns for half in halves for layer in half)
+        read += sum(layer.inputs for layer in block.attention[-1:] if layer.adapted)
+    values += block.inner * (len(block.mlp) - 2)  # a gate's activation
+    norms = 2 * width * residual
+    if block.root_mean_square:
+        norms = 4 * (2 * width + normed) + (norms + size * normed) * block.mlp[-1].trained
+    return size * (values + read) + norms + sum(4 * layer.inputs for layer in block.layers if layer.dropout)
