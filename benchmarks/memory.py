@@ -37,8 +37,11 @@ from geoscaffold.acceleration import compile_blocks, recompute_blocks
 from geoscaffold.callbacks.rehearsal import Rehearsal
 from geoscaffold.cli.planning import Settings, without_advice
 from geoscaffold.data.augment import DRAWS, augment_colour
-from geoscaffold.memory import GIB, INSTRUCTION_TOKENS
+from geoscaffold.dialogue import FRAME, HISTORY
+from geoscaffold.memory import GIB, INSTRUCTION_TOKENS, StreamCost, window_tokens
+from geoscaffold.methods.base import Past
 from geoscaffold.rig import Rig
+from geoscaffold.streaming import Streams
 from geoscaffold.training import adamw
 from geoscaffold.training.plan import Plan
 from geoscaffold.training.sharding import Sharded
@@ -125,6 +128,26 @@ def training(gpus: str, *arguments: Any) -> Peaks:
     return plan.tensor_bytes, mode.peak
 
 
+def inference(streams: int, *arguments: Any) -> Peaks:
+    """A first window and the opening of the second, with its history. The cache is as long as it gets."""
+    policy, mode = settings_of(*arguments, "--model.dtype", "bfloat16").model.outline(Rig()).policy, Counting()
+    planned = sum(weight.nbytes for weight in policy.parameters()) + StreamCost.of(policy).total(streams)
+    mode.adopt(policy.eval().requires_grad_(False))
+    Card(90)
+    compile_blocks(policy)
+    _real_layouts(policy.backbone)
+    dialogue, rig, rows = policy.settings.dialogue, Rig(), list(range(streams))
+    with mode.fake, torch.no_grad():
+        decoder = Streams(policy, streams)
+        decoder.reserve(window_tokens(policy) + INSTRUCTION_TOKENS)
+        seen = decoder.encode(torch.empty(streams, rig.height, rig.width, 3, dtype=torch.uint8))
+        remembered = [policy.pool(seen).clone() for _ in range(dialogue.history_buffer)]
+        visual = {HISTORY: torch.cat(remembered[: dialogue.history]), FRAME: seen}
+        scripts = [policy.dialogue.first_step(INSTRUCTION, dialogue.history)] * streams
+        decoder.extend(rows, scripts, visual, [Past([])] * streams, opens=True)
+    return planned, mode.peak
+
+
 def _real_layouts(backbone: Any) -> None:
     """Qwen's index tensors are computed from values, which fake tensors lack."""
     if layout := getattr(backbone, "_layout", None):
@@ -197,7 +220,17 @@ CASES: dict[str, Callable[[], Peaks]] = {
     "qwen2.5-vl/full/4x48": partial(training, "4x48", *_config("geoscaffold", "backbone/qwen2.5-vl")),
     "llava-video/full/8x80": partial(training, "8x80", *_config("geoscaffold", "backbone/llava-video")),
     "llava-video/lora/1x24": partial(training, "1x24", *LORA, *_config("backbone/llava-video")),
+    "qwen3-vl/navigate/16-streams": partial(inference, 16, *FOUR),
     "real-smolvlm/full": partial(real_smolvlm, "--model.checkpointing", 0.5),
+    "real-smolvlm/brief": partial(
+        real_smolvlm,
+        "--model.backbone.frame_size",
+        "[192, 192]",
+        "--model.dialogue.window",
+        2,
+        "--model.dialogue.history",
+        1,
+    ),
     "real-smolvlm/lora": partial(real_smolvlm, *SMALL_LORA, "--model.checkpointing", 0),
 }
 

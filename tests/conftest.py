@@ -20,6 +20,8 @@ settings.load_profile("quick")
 def pytest_runtest_setup(item):
     if item.get_closest_marker("pretrained") and os.environ.get("GEOSCAFFOLD_PRETRAINED") != "1":
         pytest.skip("downloads pretrained weights; set GEOSCAFFOLD_PRETRAINED=1")
+    if item.get_closest_marker("compiles") and os.environ.get("GEOSCAFFOLD_COMPILE") != "1":
+        pytest.skip("generates code for a minute or more; set GEOSCAFFOLD_COMPILE=1")
 
 
 @pytest.fixture(scope="session")

@@ -6,7 +6,7 @@ Training's plan (`training/footprint.py`) and the number of streams at inference
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import psutil
 import torch
@@ -96,9 +96,13 @@ class Block:
         return size * (self.inner * len(self.mlp) + 4 * self.width)
 
 
+class Frame(NamedTuple):
+    rows: Counter[nn.Module]  # the tokens that it takes through each block and linear layer that encodes it
+    levels: int  # of its features
+
+
 @torch.no_grad()
-def rows_of_a_frame(policy: Policy) -> tuple[Counter[nn.Module], int]:
-    """The tokens that a frame takes through each block and linear layer that encodes it, and its levels of features."""
+def trace_frame(policy: Policy) -> Frame:
     rows: Counter[nn.Module] = Counter()
 
     def note(module: nn.Module, arguments: tuple[Any, ...]) -> None:
@@ -113,7 +117,7 @@ def rows_of_a_frame(policy: Policy) -> tuple[Counter[nn.Module], int]:
             hook.remove()
     for block in blocks(policy):
         rows[block] = max((rows[layer] for layer, _ in projections(block)), default=0)
-    return +rows, features.shape[2]
+    return Frame(+rows, features.shape[2])
 
 
 def working_bytes(model: nn.Module) -> int:
@@ -136,10 +140,10 @@ class StreamCost:
     alone: int  # for the longest prompt, which has a pass to itself
 
     @classmethod
-    def of(cls, policy: Policy, prompt_tokens: int = INSTRUCTION_TOKENS) -> "StreamCost":
+    def of(cls, policy: Policy, prompt_tokens: int = INSTRUCTION_TOKENS, frame: Frame | None = None) -> "StreamCost":
         decoder, settings = policy.backbone.decoder, policy.settings.dialogue
         config, size, width = decoder.config, decoder.dtype.itemsize, policy.backbone.width
-        rows, levels = rows_of_a_frame(policy)
+        rows, levels = frame or trace_frame(policy)
         cached = window_tokens(policy) + prompt_tokens + CACHE_STEP
         layer = 2 * config.num_key_value_heads * decoder.layers[0].self_attn.head_dim * size
         grid = policy.dialogue.grids[HISTORY]

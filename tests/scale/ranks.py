@@ -10,9 +10,11 @@ import pytest
 import torch
 from torch.nn.attention import flex_attention
 
+from geoscaffold import workers
 from geoscaffold.cli import run
 from geoscaffold.data.windows import Windows
 from geoscaffold.errors import InputError
+from geoscaffold.simulators.options import SimulatorOptions
 from geoscaffold.training.policy import PolicyModule
 from geoscaffold.window import IGNORED
 
@@ -67,7 +69,22 @@ def _as_on_a_gpu():
     patch.object(PolicyModule, "on_cuda", True).start()
 
 
+def _as_with_habitat(log):
+    """On a machine with two GPUs. The embedded simulator stands in, and each notes the GPU that it was given."""
+    opened = SimulatorOptions.open
+
+    def noted(self, *arguments):
+        with log.with_suffix(".gpus").open("a") as file:
+            print(self.habitat_gpu, file=file)
+        return opened(SimulatorOptions(), *arguments)
+
+    patch.object(SimulatorOptions, "open", noted).start()
+    patch.object(workers, "count_gpus", lambda: 2).start()
+
+
 def fit(arguments, environment, log, fault):
+    if "habitat" in arguments:
+        _as_with_habitat(log)
     if "--model.compile" in arguments:
         _as_on_a_gpu()
     os.environ.update({name: str(value) for name, value in environment.items()})

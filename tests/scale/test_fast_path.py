@@ -1,6 +1,7 @@
 """Compiled blocks, graphs and the block mask, against the plain path."""
 
-from contextlib import nullcontext
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager, nullcontext
 
 import pytest
 import torch
@@ -13,7 +14,8 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
 from geoscaffold import attention
-from geoscaffold.acceleration import Graphs, compile_blocks, recompute_blocks
+from geoscaffold.acceleration import Graphs, compile_blocks, compiled, recompute_blocks
+from geoscaffold.errors import InputError
 from geoscaffold.navigator import Navigator
 from geoscaffold.streaming import Streams
 from geoscaffold.training.lora import LoraSettings
@@ -41,12 +43,13 @@ def in_bf16(policy):
     return policy
 
 
-def gradients(policy, repeats, flex=False, autocast=False):
+def gradients(policy, repeats, flex=False, autocast=False, backward=torch.Tensor.backward):
     cuts = [(INSTRUCTION * (repeats + index), random_walk(5 + index, index), 3) for index in range(repeats)]
     policy.zero_grad()
     with torch.autocast(policy.device.type, torch.bfloat16) if autocast else nullcontext():
         outputs = policy(batch_of(policy.settings.dialogue, *cuts).to(policy.device), flex)
-        policy.action_logits(outputs).float().square().sum().backward()
+        loss = policy.action_logits(outputs).float().square().sum()
+    backward(loss)
     return torch.cat([p.grad.flatten().float().cpu() for p in policy.parameters() if p.grad is not None])
 
 
@@ -131,6 +134,70 @@ def test_packed_compiled_training_gives_the_plain_gradients_at_any_length(name, 
         assert_near(gradients(policy, repeats, flex=True, autocast=half), plain, 0.05 if half else 1e-4)
         counts.append(compiler.frame_count)
     assert counts[0] == counts[-1] <= 4
+
+
+@pytest.fixture
+def device_thread():
+    """As CUDA's backward pass has: started after the loader's pinning thread, from which it gets one thread to use."""
+    threads = torch.get_num_threads()
+    torch.set_num_threads(2)
+    with ThreadPoolExecutor(1) as pinning:
+        pinning.submit(torch.set_num_threads, 1).result()
+    with ThreadPoolExecutor(1, initializer=torch.init_num_threads) as thread:
+        yield thread
+    torch.set_num_threads(threads)
+
+
+@pytest.mark.compiles
+def test_compiled_lora_recomputes_in_the_thread_of_a_gpus_backward_pass(device_thread):
+    torch._dynamo.reset()
+    policy = small_policy().train()
+    LoraSettings().apply(in_bf16(policy).backbone)
+    expected = [gradients(policy, repeats, autocast=True) for repeats in (2, 3)]
+    compile_blocks(policy)
+    recompute_blocks(policy, 1)
+    for repeats, plain in zip((2, 3), expected, strict=True):
+        found = gradients(policy, repeats, autocast=True, backward=lambda x: device_thread.submit(x.backward).result())
+        assert_near(found, plain, 0.05)
+
+
+def test_a_servers_thread_compiles_as_the_main_one_does(compiler):
+    """Sizes that are equal at the first call would otherwise be taken for one, and a second call compile again."""
+    double = compiled(lambda first, second: (2 * first, 2 * second))
+    before = torch._dynamo.config.specialize_float
+    with ThreadPoolExecutor(1) as thread:
+        for size in (5, 7):
+            thread.submit(double, torch.ones(5), torch.ones(size)).result()
+    assert compiler.frame_count == 1
+    assert torch._dynamo.config.specialize_float == before
+
+
+@pytest.fixture
+def broken_compiler(monkeypatch):
+    monkeypatch.setattr(torch, "compile", lambda block, **_: lambda *a, **k: spoiled(block(*a, **k)))
+    stance, plain = torch.compiler.set_stance, []
+
+    @contextmanager
+    def noted(name):
+        plain.append(name == "force_eager")
+        with stance(name):
+            yield
+        plain.pop()
+
+    def spoiled(states):
+        return states if any(plain) else states.roll(1, -2)
+
+    monkeypatch.setattr(torch.compiler, "set_stance", noted)
+
+
+def test_a_fast_path_that_differs_stops_with_the_setting_that_turns_it_off(
+    broken_compiler, cli, fit_arguments, trained, tmp_path
+):
+    with pytest.raises(InputError, match=r"logits differ from the plain path's.*compile=False"):
+        Navigator.load(trained / "export", compile=True)
+    with pytest.raises(InputError, match=r"gradients differ from the plain path's.*--model.compile false"):
+        cli(*fit_arguments(tmp_path, "--model.compile", "true"))
+    assert not list(tmp_path.glob("checkpoints/*"))
 
 
 def test_recomputed_blocks_keep_less():

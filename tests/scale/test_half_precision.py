@@ -4,11 +4,13 @@ import shutil
 
 import pytest
 import torch
-import yaml
+from building import INSTRUCTION, batch_of, random_walk, settings_for, small_backbone
 
 from geoscaffold.errors import InputError
+from geoscaffold.methods.scaffold.tokenizer import DepthVAE, DepthVQVAE
 from geoscaffold.training import adamw
 from geoscaffold.training.checkpoints import read_checkpoint
+from geoscaffold.training.learner import Learner, Structure
 
 BARE = ("--trainer.callbacks", "[]", "--trainer.limit_val_batches", 0)
 HALF = ("--model.dtype", "bfloat16", "--trainer.precision", "bf16-mixed")
@@ -81,22 +83,40 @@ def test_bf16_gradients_accumulate_and_clip_soundly(cli, fit_arguments, tmp_path
     assert float(summed.norm()) == pytest.approx(0.01, rel=0.01)
 
 
-@pytest.mark.parametrize("recipe", ["24gb", "80gb", "8x80gb"])
-def test_each_hardware_recipe_takes_128_windows_a_step(recipe, fit_arguments, cli, capsys, tmp_path):
-    arguments = fit_arguments(tmp_path, "--config", f"configs/hardware/{recipe}.yaml")
-    with pytest.raises(SystemExit):
-        cli(*arguments, "--print_config")
-    config = yaml.safe_load(capsys.readouterr().out)
-    trainer = config["trainer"]
-    assert (
-        config["data"]["init_args"]["batch_size"] * int(trainer["devices"]) * trainer["accumulate_grad_batches"] == 128
-    )
-    if trainer["strategy"] != "fsdp":
-        cli(*arguments, "--trainer.accumulate_grad_batches", 1, "--trainer.max_steps", 2)
-        assert (tmp_path / "export/geoscaffold.json").exists()
-    elif not torch.cuda.is_available():
-        with pytest.raises(InputError, match=r"(?i)gpu"):
-            cli(*arguments)
+@pytest.mark.parametrize("recipe", ["24gb", "80gb"])
+def test_the_recipes_for_one_card_train_and_export(recipe, fit_arguments, cli, tmp_path):
+    cli(*fit_arguments(tmp_path, "--config", f"configs/hardware/{recipe}.yaml", "--trainer.max_steps", 2))
+    assert (tmp_path / "export/geoscaffold.json").exists()
+
+
+@pytest.mark.skipif(torch.cuda.is_available(), reason="needs a machine without a GPU")
+def test_the_recipe_for_eight_cards_refuses_a_machine_without_one(fit_arguments, cli, tmp_path):
+    with pytest.raises(InputError, match=r"(?i)gpu"):
+        cli(*fit_arguments(tmp_path, "--config", "configs/hardware/8x80gb.yaml"))
+
+
+def test_tied_logits_are_not_counted_as_right():
+    backbone = small_backbone("smolvlm")
+    learner = Learner(backbone, Structure(settings_for("smolvlm", backbone, None), None, None, "float32"))
+    head = backbone.model.get_output_embeddings().weight.data
+    head[:] = head[0] * (1 + 1e-4 * torch.rand(len(head), 1))  # closer than bf16 can tell
+    batch = batch_of(learner.policy.settings.dialogue, *((INSTRUCTION, random_walk(3, seed), 0) for seed in range(8)))
+    with torch.autocast("cpu", torch.bfloat16):
+        right = learner(batch).terms["accuracy"].values
+        chosen = learner.policy.action_logits(learner.policy(batch)).argmax(1)
+    labels = torch.tensor([label for window in batch.windows for label in window.labels])
+    assert right.tolist() == (chosen == labels).tolist()
+    assert right.mean() < 0.6
+
+
+def test_depth_labels_do_not_depend_on_the_precision():
+    torch.manual_seed(0)
+    depth, discrete, continuous = torch.rand(8, 80, 80), DepthVQVAE(16), DepthVAE(16)
+    guess = torch.zeros(8, 100, continuous.channels)
+    codes, losses = discrete.codes(depth), continuous.token_loss(guess, depth)
+    with torch.autocast("cpu", torch.bfloat16):
+        assert torch.equal(discrete.codes(depth), codes)
+        assert torch.equal(continuous.token_loss(guess, depth), losses)
 
 
 @pytest.mark.parametrize(

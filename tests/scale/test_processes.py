@@ -1,17 +1,15 @@
 """`lightning fit` on several CPU processes, against one process with the same batch."""
 
 import json
-import multiprocessing
 import os
 import shutil
-import socket
 import sys
 from collections import Counter
-from multiprocessing.connection import wait
 
 import pytest
 import ranks
 import torch
+from formats.record import printed
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from geoscaffold.errors import InputError
@@ -20,40 +18,6 @@ from geoscaffold.training.checkpoints import joined, read_checkpoint
 STRATEGIES = ["ddp", "fsdp"]
 BARE = ("--trainer.callbacks", "[]", "--trainer.limit_val_batches", 0)
 KEEP = ("--checkpoint.keep_every_steps", 1)
-
-
-@pytest.fixture
-def launch(tmp_path):
-    """Start two processes as torchrun does on one node, or srun on two. Return their statuses and standard errors."""
-    context = multiprocessing.get_context("forkserver")
-    context.set_forkserver_preload(ranks.PRELOAD)  # imports take far longer than these runs
-
-    def run(arguments, strategy, slurm=False, fault=None):
-        with socket.socket() as probe:
-            probe.bind(("127.0.0.1", 0))
-            shared = {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": probe.getsockname()[1]}
-        shape = ("--trainer.num_nodes", 2, "--trainer.devices", 1) if slurm else ("--trainer.devices", 2)
-        arguments = [*map(str, (*arguments, *shape)), "--trainer.strategy", strategy, "--trainer.accelerator", "cpu"]
-        processes = []
-        for rank in range(2):
-            if slurm:
-                names = {"NTASKS": 2, "NNODES": 2, "JOB_NAME": "fit", "PROCID": rank, "NODEID": rank, "LOCALID": 0}
-                own = {f"SLURM_{name}": value for name, value in names.items()} | {"SLURM_NTASKS_PER_NODE": 1}
-            else:
-                own = {"TORCHELASTIC_RUN_ID": 0, "WORLD_SIZE": 2, "RANK": rank, "LOCAL_RANK": rank, "GROUP_RANK": 0}
-            job = (arguments, shared | own, tmp_path / f"rank-{rank}", fault if rank else None)
-            processes.append(context.Process(target=ranks.fit, args=job))
-            processes[-1].start()
-        wait([process.sentinel for process in processes], 600)
-        for process in processes:
-            process.join(60)
-            process.kill()
-        ended = [(process.exitcode, (tmp_path / f"rank-{n}.err").read_text()) for n, process in enumerate(processes)]
-        if not fault:
-            assert [status for status, _ in ended] == [0, 0], ended[0][1] + ended[1][1]
-        return ended
-
-    return run
 
 
 def moments(checkpoint):
@@ -162,6 +126,32 @@ def test_a_fault_on_one_process_ends_both_and_spoils_nothing(strategy, fault, me
     assert message in second[1]
     assert "Traceback" not in first[1] + second[1]
     assert read_checkpoint(tmp_path / "run")["global_step"] == 1
+
+
+def test_each_process_renders_on_its_own_gpu(launch, fit_arguments, world, tmp_path):
+    options = ["--closed_loop.episodes", world / "val_seen/val_seen.json.gz", "--closed_loop.scenes", world / "scenes"]
+    options += ["--closed_loop.limit", 2, "--closed_loop.max_steps", 2, "--closed_loop.options.simulator", "habitat"]
+    options += ["--trainer.max_steps", 1, "--trainer.val_check_interval", 1, "--trainer.callbacks", "[]"]
+    launch(fit_arguments(tmp_path / "run", *options), "ddp")
+    assert [(tmp_path / f"rank-{rank}.gpus").read_text().split() for rank in range(2)] == [["0", "0"], ["1", "1"]]
+
+
+def test_a_model_that_fits_only_in_shards_is_sharded_and_keeps_its_odd_batch(launch, cli, fit_arguments, tmp_path):
+    """Both methods, as `veme-geoscaffold.yaml` has them. Its negatives are those of a pass, so its losses are off."""
+    options = [*BARE, "--trainer.max_steps", 1, "--data.global_batch", 7, "--model.dialogue.window", 1]
+    options += ["--model.veme", "{spatial_weight: 0, episodic_weight: 0}", "--model.backbone.width", 256]
+    cli(*fit_arguments(tmp_path / "one", *options, "--data.batch_size", 7))
+
+    def planned(strategy):
+        _, *arguments = fit_arguments(tmp_path, *options, "--trainer.devices", 2, "--trainer.strategy", strategy)
+        return json.loads(printed("plan", *arguments, "--json"))["gib_per_gpu"]
+
+    copied, sharded = planned("ddp"), planned("fsdp")
+    assert sharded < copied
+    launch(fit_arguments(tmp_path / "two", *options, "--gpu_gib", (copied + sharded) / 2), "auto")
+    assert len(set(seen(tmp_path))) == 7
+    assert (tmp_path / "two/checkpoints/last.shards").is_dir()
+    assert_same_moments(tmp_path / "one", tmp_path / "two")
 
 
 def test_sigusr1_asks_for_a_checkpoint(launch, fit_arguments, tmp_path):

@@ -211,11 +211,11 @@ def test_frozen_features_are_computed_once_and_the_export_needs_no_other_file(fi
     monkeypatch.setattr(Dinov2, "maps", lambda self, pixels: seen.append(len(pixels)) or maps(self, pixels))
 
     plain = fit(questions / "plain", *options, *NO_EXPORT, "--model.feature_cache.gigabytes", 0)
-    assert seen == [4, 4, 4]
+    assert seen == [4, 4, 4, 4]  # the first is the rehearsal's, which always encodes
     cached = fit(questions / "cached", *options, *NO_EXPORT)
-    assert seen[3:] == [2]  # each video shows one picture twice
+    assert seen[4:] == [4, 2]  # each video shows one picture twice
     again = fit(questions / "again", *options, "--model.feature_cache.folder", cached / "features")
-    assert seen[4:] == [3, 4, 1, 1, 1, 1]  # only the export's check of itself
+    assert seen[6:] == [4, 3, 4, 1, 1, 1, 1]  # then only the export's check of itself
     torch.testing.assert_close(weights(cached), weights(plain), atol=1e-4, rtol=0)
     torch.testing.assert_close(weights(again), weights(cached), atol=0, rtol=0)
 

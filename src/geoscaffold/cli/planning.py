@@ -149,10 +149,10 @@ class Settings(LightningCLI):
             streams=walking.streams if walking.episodes else 0,
             habitat=walking.options.simulator == "habitat",
             workers=data.workers,
-            steps=settings.max_steps if settings.max_steps > 0 else None,
+            steps=settings.max_steps if settings.max_steps >= 0 else None,
             epochs=max(1, settings.max_epochs or 1),
         )
-        plan = Plan.best(job, hardware, footprint)
+        plan = Plan.best(job, hardware, footprint.untrained() if settings.max_steps == 0 else footprint)
         return plan, [] if plan.fits else plan.remedies(model.lighter(data, hardware.cuda))
 
 

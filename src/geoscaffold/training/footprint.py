@@ -12,7 +12,7 @@ from geoscaffold.memory import (
     Block,
     StreamCost,
     projections,
-    rows_of_a_frame,
+    trace_frame,
     window_tokens,
     working_bytes,
 )
@@ -89,6 +89,10 @@ class Footprint:
     def checkpoint_bytes(self) -> int:
         return self.weight_bytes + self.optimizer_bytes
 
+    def untrained(self) -> "Footprint":
+        """Of a run of no steps, which only loads and exports the model."""
+        return Footprint(self.weights, 0, self.weight_bytes, 0, 0, export_bytes=self.export_bytes)
+
     def resident(self, layout: Layout) -> int:
         """Weights, gradients and the optimiser's state, on each device."""
         return (self.checkpoint_bytes + self.gradient_bytes) // (layout.processes if layout.sharded else 1)
@@ -130,7 +134,7 @@ def policy_footprint(learner: nn.Module, policy: Policy, how: Computation, quest
         frames, answers = max(frames, dialogue.question_frames), max(answers, ANSWER_TOKENS)
         tokens = max(tokens, len(policy.dialogue.video(dialogue.question_frames)) + QUESTION_TOKENS + ANSWER_TOKENS)
     size, residual = 2 if how.half else 4, backbone.decoder.dtype.itemsize
-    rows, levels = rows_of_a_frame(policy)
+    rows, levels = frame = trace_frame(policy)
     # Under autocast, it is adding a table of positions that puts a tower's residual stream back into float32.
     seeing = residual if any(isinstance(part, nn.Embedding) for part in backbone.vision_tower.modules()) else size
     decoding = set(blocks(backbone.decoder))
@@ -172,7 +176,7 @@ def policy_footprint(learner: nn.Module, policy: Policy, how: Computation, quest
         flops=sum(2 * count * layer.weights * (1 + 2 * layer.trained) for count, layer in around)
         + sum(cost.forward_flops + cost.backward_flops for block, cost in costs.items() if block not in own),
         batch_bytes=pixels,
-        stream=StreamCost.of(policy),
+        stream=StreamCost.of(policy, frame=frame),
         half=how.half,
         frames=dialogue.window_steps,
         export_bytes=size * sum(weight.numel() for weight in policy.parameters()),

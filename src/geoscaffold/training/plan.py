@@ -126,7 +126,7 @@ class Plan:
     @property
     def hours(self) -> float:
         samples = self.job.epochs * FRAMES / self.footprint.frames
-        return (self.job.steps or samples / self.global_batch) * self.step_seconds / 3600
+        return (samples / self.global_batch if self.job.steps is None else self.job.steps) * self.step_seconds / 3600
 
     @property
     def host_gib(self) -> float:
@@ -184,7 +184,8 @@ class Plan:
         if job.global_batch not in (None, self.global_batch):
             batch += f". data.batch_size and trainer.accumulate_grad_batches override the recipe's {job.global_batch}"
         copies = "sharded (FSDP)" if layout.sharded else "copied to each device (DDP)" if layout.processes > 1 else ""
-        length = counted(job.steps, "step") if job.steps else f"{counted(job.epochs, 'epoch')} of {FRAMES:,} frames"
+        epochs = f"{counted(job.epochs, 'epoch')} if it has {FRAMES:,} frames, as R2R and RxR do"
+        length = epochs if job.steps is None else counted(job.steps, "step")
         rate = f"{GPU_FLOPS / 1e12:g} TFLOP/s on each GPU" if cuda else f"{CPU_FLOPS / 1e9:g} GFLOP/s in each process"
         rows = {
             "Batch": batch,
