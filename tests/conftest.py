@@ -2,6 +2,7 @@ import os
 import shutil
 import subprocess
 import sys
+import tempfile
 from pathlib import Path
 
 import pytest
@@ -14,6 +15,13 @@ QUIET = ("--trainer.enable_progress_bar", "false")
 
 settings.register_profile("quick", derandomize=True, deadline=None, max_examples=40, database=None)
 settings.load_profile("quick")
+
+
+def pytest_configure(config):
+    """Digests are remembered in a folder of the run's own, and never in the user's cache."""
+    cache = tempfile.TemporaryDirectory(prefix="geoscaffold-cache-")
+    os.environ["GEOSCAFFOLD_CACHE"] = cache.name
+    config.add_cleanup(cache.cleanup)
 
 
 def pytest_runtest_setup(item):

@@ -3,13 +3,14 @@
 import shlex
 import shutil
 import time
-from collections.abc import Sequence
 from json import dumps
 from pathlib import Path
 from typing import NamedTuple
 
 from geoscaffold.cli import run
-from geoscaffold.files import atomic, claim, taking_paths, write_json
+from geoscaffold.files import taking_paths, write_json
+from geoscaffold.outputs import Kind, claim, discard, exactly
+from geoscaffold.provenance import Provenance
 
 
 class Size(NamedTuple):
@@ -24,6 +25,7 @@ class Size(NamedTuple):
 
 FULL = Size(300, 20, 50, 300, 600, 800, 1000)
 QUICK = Size(2, 3, 2, 4, 3, 2, 3)
+DEMO = Kind("demo", 1, exactly(r"report\.html", r"geometry\.json"))
 
 
 @taking_paths
@@ -39,16 +41,20 @@ def demo(*, out: Path, quick: bool = False, seed: int = 0, overwrite: bool = Fal
     from geoscaffold.evaluation.geometry import score_geometry
 
     size, started = QUICK if quick else FULL, time.monotonic()
-    with claim(out, "demo", 1, {"size": size._asdict(), "seed": seed}, overwrite, owns=_owned()):
+    with claim(out, DEMO, Provenance({"size": size._asdict(), "seed": seed}), overwrite) as output:
         steps = _steps(out, size, seed)
         for number, (title, command) in enumerate(steps, start=1):
-            arguments = list(map(str, command))
+            afresh = overwrite and number == 1
+            arguments = [*map(str, command), *["--overwrite"] * afresh]
             print(f"\n[{number}/{len(steps)}] {title}\n$ geoscaffold {shlex.join(arguments)}", flush=True)
             run(arguments)
-        with atomic(out / "report.html") as report:
+            if afresh:
+                _discard_later_steps(out)
+                output.replace()
+        with output.writing(out / "report.html") as report:
             shutil.copyfile(out / "eval" / "report.html", report)
         geometry = score_geometry(out / "policy", out / "walks" / "train", out / "walks" / "val_unseen")
-        write_json(out / "geometry.json", geometry)
+        output.write(out / "geometry.json", write_json, geometry)
 
     print("\nGeometry in unseen houses (lower is better)   from the queries   mean map")
     for name, errors in geometry.items():
@@ -62,17 +68,21 @@ def demo(*, out: Path, quick: bool = False, seed: int = 0, overwrite: bool = Fal
     print(f"Open {out / 'report.html'}")
 
 
-def _owned() -> list[str]:
-    """Each step's own files, the last step's first. Whatever else users keep in these folders stays."""
-    from geoscaffold.cli import trainer
-    from geoscaffold.data.packs import SHARDS
-    from geoscaffold.evaluation import results
-    from geoscaffold.simulators.houses import dataset
+def _discard_later_steps(out: Path) -> None:
+    """The last step's results first. Whatever else users keep in these folders stays."""
+    from geoscaffold.bundle import HEADER
+    from geoscaffold.data.store import STORE
+    from geoscaffold.evaluation.results import RESULTS
+    from geoscaffold.export import folder
+    from geoscaffold.training.identity import RUN
 
-    steps: dict[str, Sequence[str]] = {"eval": results.OWNED}
-    steps |= dict.fromkeys(["policy", "first-turns", "tokenizer"], trainer.OWNED)
-    steps |= {"walks/train": [SHARDS], "walks/val_unseen": [SHARDS], "houses": dataset.OWNED}
-    return ["report.html", "geometry.json", *(f"{folder}/{own}" for folder, owns in steps.items() for own in owns)]
+    discard(out / "eval", RESULTS)
+    for name in ("policy", "first-turns", "tokenizer"):
+        if (out / name / "export" / HEADER).is_file():
+            folder.discard(out / name / "export")
+        discard(out / name, RUN)
+    for name in ("val_unseen", "train"):
+        discard(out / "walks" / name, STORE)
 
 
 def _steps(out: Path, size: Size, seed: int) -> list[tuple[str, list[object]]]:

@@ -1,4 +1,4 @@
-"""Reading users' JSON, and the one way to write a file or an output folder safely."""
+"""Reading users' JSON, and the one way to write a file safely."""
 
 import errno
 import gzip
@@ -10,7 +10,7 @@ import re
 import shutil
 import zlib
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from functools import wraps
 from pathlib import Path
 from typing import Any, ParamSpec, TypeVar
@@ -84,7 +84,7 @@ def _parse(text: str, where: str, **options: Any) -> Any:
 
 
 @contextmanager
-def _naming_a_full_disk(path: Path) -> Iterator[None]:
+def naming_a_full_disk(path: Path) -> Iterator[None]:
     """A failed write names no file. Torch buries it under another error, and libraries in Rust give only its text."""
     try:
         yield
@@ -98,21 +98,24 @@ def _naming_a_full_disk(path: Path) -> Iterator[None]:
 
 
 @contextmanager
-def atomic(path: Path) -> Iterator[Path]:
-    """Yield a scratch path that becomes `path` only once the block has finished writing it."""
+def scratch_beside(path: Path) -> Iterator[Path]:
+    """Yield a hidden path at which to prepare `path`, and delete whatever is left there."""
     scratch = path.with_name(f"{PARTIAL}{os.getpid()}-{path.name}")
-    replaced = path.with_name(f"{scratch.name}-replaced")
-    with _naming_a_full_disk(path):
+    with naming_a_full_disk(path):
         path.parent.mkdir(parents=True, exist_ok=True)
         try:
             yield scratch
-            sync(scratch)
-            if path.is_dir() and scratch.is_dir():  # a rename cannot replace a folder that holds files
-                path.replace(replaced)
-            scratch.replace(path)
         finally:
             remove(scratch)
-            remove(replaced)
+
+
+@contextmanager
+def atomic(path: Path) -> Iterator[Path]:
+    """Yield a scratch path that becomes `path` only once the block has finished writing it."""
+    with scratch_beside(path) as scratch:
+        yield scratch
+        sync(scratch)
+        scratch.replace(path)
 
 
 def sync(path: Path) -> None:
@@ -169,7 +172,7 @@ def check_format(where: Path, header: Any, kind: str, version: int) -> None:
 
 
 def read_manifest(folder: Path, kind: str, version: int) -> dict[str, Any]:
-    """The settings that `claim` recorded for a folder."""
+    """The settings that `outputs.claim` recorded for a folder."""
     if not (folder / MANIFEST).is_file():
         cause = f"it has no {MANIFEST}" if folder.is_dir() else "no such folder"
         raise InputError(f"{folder}: expected geoscaffold's {kind} format, but {cause}.")
@@ -181,7 +184,7 @@ def read_manifest(folder: Path, kind: str, version: int) -> dict[str, Any]:
 @contextmanager
 def locked(folder: Path, name: str = LOCK) -> Iterator[None]:
     """Keep a second run out of `folder`. The system frees the lock if this process is killed."""
-    with _naming_a_full_disk(folder):
+    with naming_a_full_disk(folder):
         folder.mkdir(parents=True, exist_ok=True)
         lock = FileLock(folder / name)
         try:
@@ -194,62 +197,9 @@ def locked(folder: Path, name: str = LOCK) -> Iterator[None]:
             lock.release()
 
 
-@contextmanager
-def claim(
-    folder: Path,
-    kind: str,
-    version: int,
-    settings: Mapping[str, Any],
-    overwrite: bool = False,
-    unfinished: bool = False,
-    *,
-    owns: Sequence[str],
-    reads: Iterable[str | Path | None] = (),
-) -> Iterator[None]:
-    """Lock an output folder for one job, described by the `settings` that decide its results.
-
-    The results are the entries that match the glob patterns in `owns`. Nothing else in the folder is touched, and the
-    inputs in `reads` must not be among them. Those of the same job are kept, so that the caller resumes. Those of
-    another job of this kind are deleted only with `overwrite`, or taken over if the caller knows them `unfinished`.
-    They are deleted in the order of `owns`, which so begins with whatever marks a job as finished.
-    """
-    if folder.exists() and not folder.is_dir():
-        raise InputError(f"{folder}: is a file, not a folder.")
-    if folder.exists() and matching(folder, ["*"]) and not (folder / MANIFEST).exists():
-        raise InputError(f"{folder}: holds other files. Choose a new or empty folder.")
-    wanted = json.loads(json.dumps(settings, default=str))
-    with locked(folder):
-        results = matching(folder, owns)
-        places = {entry.resolve() for entry in results}
-        for path in map(Path, filter(None, reads)):
-            if not places.isdisjoint([path.resolve(), *path.resolve().parents]):
-                raise InputError(f"{path}: lies in --out, where it would be replaced. Choose another folder.")
-        if (folder / MANIFEST).exists():
-            earlier = read_manifest(folder, kind, version)
-            changed = sorted(key for key in earlier | wanted if earlier.get(key) != wanted.get(key))
-            if changed and not (overwrite or unfinished) and any(map(_holds_anything, results)):
-                raise InputError(
-                    f"{folder}: holds earlier results made with different {', '.join(changed)}. "
-                    "Choose another folder, or pass --overwrite to replace them."
-                )
-        beside = {Path(), *(Path(pattern).parent for pattern in owns)}
-        scraps = [path for place in beside for path in folder.glob(str(place / f"{PARTIAL}*"))]
-        scraps += [path for entry in results if entry.is_dir() for path in entry.rglob(f"{PARTIAL}*")]
-        for stale in scraps + (results if overwrite else []):
-            remove(stale)
-            with suppress(OSError):
-                stale.parent.rmdir()  # if that was the last thing in it
-        write_json(folder / MANIFEST, {"kind": kind, "version": version, "settings": wanted})
-        yield
-
-
 def matching(folder: Path, patterns: Sequence[str]) -> list[Path]:
     """The entries that match, in the order of the patterns, less hidden ones."""
     return [path for pattern in patterns for path in folder.glob(pattern) if not path.name.startswith(".")]
-
-
-def _holds_anything(entry: Path) -> bool:
-    return not entry.is_dir() or any(not path.name.startswith(".") for path in entry.iterdir())
 
 
 def remove(path: Path) -> None:

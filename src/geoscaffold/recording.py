@@ -14,7 +14,9 @@ import numpy as np
 from PIL import Image
 
 from geoscaffold.errors import InputError
-from geoscaffold.files import MANIFEST, atomic, check_format, claim, read_json, read_manifest, write_json
+from geoscaffold.files import MANIFEST, atomic, check_format, read_json, read_manifest, write_json
+from geoscaffold.outputs import Kind, claim
+from geoscaffold.provenance import Provenance
 from geoscaffold.rig import Action, Rig
 
 KIND, EPISODE_KIND, VERSION = "recording", "recorded episode", 1
@@ -65,7 +67,7 @@ def recording(folder: Path, rig: Rig, export: str) -> Iterator[Recorder]:
         raise InputError(
             f"{folder}: holds recordings with another rig ({', '.join(differences)}). Choose a new folder."
         )
-    with claim(folder, KIND, VERSION, {"rig": asdict(rig)}, owns=("episodes", "annotations_*.json")):
+    with claim(folder, Kind(KIND, VERSION), Provenance({"rig": asdict(rig)})):
         yield Recorder(folder, export)
 
 

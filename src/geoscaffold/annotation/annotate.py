@@ -13,17 +13,18 @@ from geoscaffold.annotation.estimates import DepthJob, MaskJob
 from geoscaffold.annotation.jobs import Job, run_job
 from geoscaffold.annotation.replay import ReplayJob
 from geoscaffold.data import layers
-from geoscaffold.data.layers import Layered, Origin
+from geoscaffold.data.layers import SHEET, Layered, Origin
 from geoscaffold.data.layout import Layout
 from geoscaffold.data.sources import locate, open_source
 from geoscaffold.errors import InputError, refuse_without, require_positive, unknown
-from geoscaffold.files import claim, sha256, taking_paths
+from geoscaffold.files import sha256, taking_paths
+from geoscaffold.outputs import claim
+from geoscaffold.provenance import Provenance
 from geoscaffold.rig import named_rig
 from geoscaffold.simulators.options import EMBEDDED, SimulatorOptions
 from geoscaffold.targets import TARGETS
 from geoscaffold.text import printable
 
-SHEET = "sheet.png"
 Words = Annotated[Sequence[str], Parameter(consume_multiple=True)]
 
 
@@ -74,7 +75,7 @@ def annotate(
         batch_size: Frames in one pass of a model.
         device: Where the models run, such as `cpu` or `cuda:1`.
         workers: Processes. By default one per GPU for models, and one per core up to 8 for replay.
-        overwrite: Make again what an earlier `annotate` made of these targets, and accept another rig or episode file.
+        overwrite: Make again what an earlier `annotate` made of these targets, and accept other inputs or another rig.
     """
     require_positive(batch_size=batch_size, workers=workers)
     if tolerance is not None and not tolerance > 0:
@@ -118,14 +119,14 @@ def annotate(
             f"{folder}: cannot be written. Put the targets elsewhere with --out, and train on that folder."
         )
     failures: dict[int, str] = {}
-    with claim(folder, layers.KIND, layers.VERSION, {}, owns=[SHEET]):
+    with claim(folder, layers.FOLDER, Provenance()) as output:
         if Origin.read(folder) is None:
             Origin(origin.source, None, None).write(folder)
         for job in jobs:
             failures |= run_job(job, source, folder, workers, overwrite, without=list(failures))
             origin.write(folder)  # only now, so that a rig which replay refuted is not remembered
         annotated = Layered(source, folder, out or data)
-        write_sheet(annotated, folder / SHEET)
+        output.write(folder / SHEET, write_sheet, annotated)
     _describe(annotated, [*wanted, *["labels"] * relabel], folder, failures)
 
 

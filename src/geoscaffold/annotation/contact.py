@@ -8,7 +8,6 @@ from PIL import Image
 
 from geoscaffold.data.layout import Layout
 from geoscaffold.errors import InputError
-from geoscaffold.files import atomic
 from geoscaffold.pictures import depth_picture, sheet
 from geoscaffold.targets import TARGETS
 
@@ -16,7 +15,7 @@ ROWS, WIDTH = 12, 240
 TINT = np.array([255, 0, 255])
 
 
-def write_sheet(source: Layout, path: Path) -> None:
+def write_sheet(path: Path, source: Layout) -> None:
     """Frames spread evenly over all the data, beside their depth and under their masks."""
     ends, rows = np.cumsum(source.lengths), []
     for frame in np.unique(np.linspace(0, ends[-1] - 1, ROWS, dtype=int)):
@@ -26,8 +25,7 @@ def write_sheet(source: Layout, path: Path) -> None:
             [rgb] = source.rgb(index, steps)
             rows.append([rgb, *(_picture(name, rgb, *source.target(name, index, steps)) for name in TARGETS)])
     cell = WIDTH, max(1, WIDTH * source.rig.height // source.rig.width)
-    with atomic(path) as scratch:
-        Image.fromarray(sheet(rows, ["rgb", *TARGETS], cell)).save(scratch)
+    Image.fromarray(sheet(rows, ["rgb", *TARGETS], cell)).save(path)
 
 
 def _picture(name: str, rgb: np.ndarray, values: np.ndarray | None) -> np.ndarray | None:

@@ -10,7 +10,9 @@ import numpy as np
 from geoscaffold.annotation.jobs import Job, Made, Task
 from geoscaffold.data.layout import Layout
 from geoscaffold.data.packs import Recording
+from geoscaffold.digests import Content
 from geoscaffold.errors import InputError
+from geoscaffold.training.inputs import model_inputs
 from geoscaffold.workers import Worker
 
 DEPTH_MODEL = "depth-anything/Depth-Anything-V2-Metric-Indoor-Small-hf"
@@ -74,6 +76,9 @@ class DepthJob(ModelJob):
     def settings(self, layer: str) -> dict[str, Any]:
         return {"depth model": self.model}
 
+    def inputs(self, layer: str, tasks: Sequence[Task]) -> dict[str, Content]:
+        return model_inputs(self.model)
+
     def prepare(self, source: Layout, tasks: list[Task]) -> list[Task]:
         from geoscaffold.annotation.models import MetricDepth
 
@@ -105,6 +110,9 @@ class MaskJob(ModelJob):
     def settings(self, layer: str) -> dict[str, Any]:
         models = {"detector": self.detector, "segmenter": self.segmenter}
         return models | {"prompts": self.prompts[layer], "box threshold": self.threshold}
+
+    def inputs(self, layer: str, tasks: Sequence[Task]) -> dict[str, Content]:
+        return model_inputs(self.detector) | model_inputs(self.segmenter)
 
     def prepare(self, source: Layout, tasks: list[Task]) -> list[Task]:
         from geoscaffold.annotation.models import Detector, Segmenter

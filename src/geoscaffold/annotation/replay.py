@@ -14,10 +14,11 @@ from geoscaffold.data.episodes import Episode, read_episodes
 from geoscaffold.data.layers import Layer
 from geoscaffold.data.layout import Layout
 from geoscaffold.data.packs import Recording
+from geoscaffold.digests import Content
 from geoscaffold.errors import InputError
 from geoscaffold.evaluation.pilots import Labelled, Replay
 from geoscaffold.evaluation.rollout import Pilot, Walk, rollout
-from geoscaffold.evaluation.selection import find_scenes
+from geoscaffold.evaluation.selection import find_scenes, scene_inputs
 from geoscaffold.files import MANIFEST, sha256
 from geoscaffold.rig import Rig
 from geoscaffold.simulators.base import EpisodeError, Simulator
@@ -40,7 +41,7 @@ def difference(first: np.ndarray, second: np.ndarray) -> float:
 
 def shared_targets(wanted: Sequence[str], source: Layout, folder: Path) -> tuple[str, ...]:
     """Replayed targets share one layer, so making `wanted` again means making those that it has already."""
-    layer = Layer(folder / "replay", source.digests) if (folder / "replay" / MANIFEST).is_file() else None
+    layer = Layer(folder / "replay", source) if (folder / "replay" / MANIFEST).is_file() else None
     held = layer.settings["targets"] if layer and len(layer.pack) else ()
     return tuple(name for name in TARGETS if name in wanted or name in held)
 
@@ -68,6 +69,9 @@ class ReplayJob(Job):
         # Not the tolerance: raising it lets more trajectories in, and changes none.
         settings = {**self.options.settings(), "targets": self.layers()[layer]}
         return settings | {"episodes": self.episodes and sha256(self.episodes)}
+
+    def inputs(self, layer: str, tasks: Sequence[ReplayTask]) -> dict[str, Content]:
+        return scene_inputs(self.scenes, [task.episode for task in tasks], self.options)
 
     def default_workers(self) -> int:
         return min(cores(), 8)

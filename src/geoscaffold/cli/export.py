@@ -6,6 +6,7 @@ from typing import Literal
 from geoscaffold.errors import InputError, refuse_without, require_positive
 from geoscaffold.evaluation import summary as summaries
 from geoscaffold.export.card import CARD, evaluation_section, model_card, quantisation_report
+from geoscaffold.export.edits import sealed
 from geoscaffold.files import check_format, read_json, read_text, taking_paths, write_text
 
 AGREEMENT_STEPS = 300
@@ -73,5 +74,5 @@ def card(export: Path, /, *, results: Path) -> None:
         if (section := evaluation_section(summary)) in text.replace("\r\n", "\n"):
             print(f"{export / CARD} has these scores already.")
         else:
-            write_text(export / CARD, f"{text}\n{section}")
+            write_text(export / CARD, f"{text}\n{sealed(section)}")
             print(f"Added the scores to {export / CARD}.")

@@ -31,8 +31,11 @@ from geoscaffold.cli.yamlfiles import flatten
 from geoscaffold.data.loading import SampleData
 from geoscaffold.errors import InputError, require_within, unknown
 from geoscaffold.export.folder import discard
-from geoscaffold.files import MANIFEST, claim, read_manifest, write_text
+from geoscaffold.files import MANIFEST, read_manifest, write_text
+from geoscaffold.outputs import Output, claim
+from geoscaffold.provenance import Provenance
 from geoscaffold.training.checkpoints import TOKENIZER, joined, open_checkpoint, remove_shards, write_checkpoint
+from geoscaffold.training.identity import RUN
 from geoscaffold.training.sharding import Sharded
 from geoscaffold.training.stage import Stage
 
@@ -40,12 +43,6 @@ from geoscaffold.training.stage import Stage
 EXECUTION = {"attention", "compile", "checkpointing", "batch_size", "workers", "val_sources", "val_samples"}
 EXECUTION |= {"feature_cache", "val_questions"}
 KIND, VERSION = "run", 1
-OWNED = (
-    *("checkpoints/step-[0-9]*.ckpt", "checkpoints/last.ckpt"),
-    *("checkpoints/step-[0-9]*.shards", "checkpoints/last.shards"),
-    *("tensorboard/events.out.tfevents.*", "tensorboard/hparams.yaml", "features/*/*.safetensors"),
-    *("config.yaml", "episodic.png", "episodic.json"),
-)
 STRATEGIES = ("auto", "ddp", "ddp_find_unused_parameters_true", "fsdp")
 ADVICE = (
     r".*does not have many workers",
@@ -179,12 +176,17 @@ class _CommandLine(LightningCLI):
         first = not any(int(os.environ.get(name, 0)) for name in ("RANK", "SLURM_PROCID", "NODE_RANK", "LOCAL_RANK"))
         # A run that failed before its first checkpoint has no results to protect.
         fresh = not any(last.parent.glob("[!.]*.ckpt"))
-        with claim(out, KIND, VERSION, self._recorded(out), overwrite, fresh, owns=OWNED) if first else nullcontext():
+        with claim(out, RUN, Provenance(self._recorded(out)), overwrite or fresh) if first else nullcontext():
             if first:
+                Output(out).replace()
+                Output(out).expect(out / "config.yaml", last)
                 if exported and overwrite:
                     discard(out / "export")
                 write_text(out / "config.yaml", self._dump("yaml"))
-            self.trainer.fit(self.model, datamodule=self.datamodule, ckpt_path=resume)
+            try:
+                self.trainer.fit(self.model, datamodule=self.datamodule, ckpt_path=resume)
+            finally:
+                Output(out).expect(*RUN.written(out))
 
     def _dump(self, format: str) -> str:
         config = self.config.clone()

@@ -18,8 +18,9 @@ from geoscaffold.errors import InputError, refuse_without, require_positive
 from geoscaffold.evaluation.pilots import Labelled, episode_random
 from geoscaffold.evaluation.policies import STREAMS, NamedPolicy, choose_rig
 from geoscaffold.evaluation.rollout import MAX_STEPS, Walk, by_scene, rollout
-from geoscaffold.evaluation.selection import select, world_settings
+from geoscaffold.evaluation.selection import scene_inputs, select, world_settings
 from geoscaffold.files import taking_paths
+from geoscaffold.outputs import Output
 from geoscaffold.rig import Rig
 from geoscaffold.simulators.options import EMBEDDED, SimulatorOptions
 from geoscaffold.text import printable
@@ -78,7 +79,7 @@ def collect(
         streams: Episodes that each process's policy runs at once. By default 16.
         device: Where the policy runs, such as `cpu` or `cuda:1`.
         allow_rig_mismatch: Accept a rig other than the policy's.
-        overwrite: Replace an earlier store in the folder.
+        overwrite: Replace an earlier store in the folder, once the first walks are saved.
     """
     require_positive(
         max_steps=max_steps, workers=workers, streams=streams, noise_steps=noise_steps, dagger_round=dagger_round
@@ -108,13 +109,17 @@ def collect(
     settings |= {name: getattr(job, name) for name in ("targets", "max_steps", "seed", "noise", "noise_steps", "beta")}
     settings["policy"] = learner and learner.fingerprint()
     workers = workers or (1 if learner else min(cores(), MOST_DEFAULT_WORKERS))
+    inputs = scene_inputs(scenes, chosen, options)
 
-    with claim_store(out, job.rig, settings["split"], len(chosen), settings, overwrite) as progress:
+    with claim_store(out, job.rig, settings["split"], len(chosen), settings, inputs, overwrite) as progress:
         done = progress.done - {key for key, (_, reason) in progress.skipped.items() if reason.startswith(CRASHED)}
         todo = [(key, episode) for key, episode in enumerate(by_scene(chosen)) if key not in done]
-        with closing(spread(job.run, todo, workers)) as walks:
-            for _ in tqdm(walks, "Collecting", len(chosen), initial=len(done), unit="episode"):
-                pass
+        with StoreWriter(out) as writer, closing(spread(job.run, todo, workers)) as walks:
+            for skipped in filter(None, tqdm(walks, "Collecting", len(chosen), initial=len(done), unit="episode")):
+                writer.skip(*skipped)
+        if Output(out).replacing:
+            _, name, reason = skipped
+            raise InputError(f"{out}: is unchanged, as all {len(chosen):,} episodes were left out. {name}: {reason}")
         _describe(Store(out), len(chosen))
 
 
@@ -134,7 +139,8 @@ class Collection:
     policy: NamedPolicy | None
     beta: float
 
-    def run(self, share: Sequence[tuple[int, Episode]], worker: Worker) -> Iterator[None]:
+    def run(self, share: Sequence[tuple[int, Episode]], worker: Worker) -> Iterator[tuple[int, str, str] | None]:
+        """Store each walk, or yield its key, its id and why it is left out."""
         keys = {episode.id: key for key, episode in share}
         navigator = self.policy.navigator(worker) if self.policy else None
         if navigator and navigator.senses and not self.targets:
@@ -148,12 +154,12 @@ class Collection:
             for walk in rollout(episodes, simulators, self._pilot, navigator, self.max_steps, _Recorded.record):
                 episode = walk.episode
                 if fault := _fault(walk):
-                    writer.skip(keys[episode.id], episode.id, fault)
+                    yield keys[episode.id], episode.id, fault
                 else:
                     actions, labels = np.array(walk.actions), np.array(walk.labels)
                     trajectory = Trajectory(episode.id, episode.scene, (episode.instruction,), actions, labels)
                     writer.add(keys[episode.id], trajectory, _Recorded.of(walk), self.options.simulator)
-                yield
+                    yield None
 
     def _pilot(self, episode: Episode) -> Labelled:
         pilot, random = _Recorded(episode), episode_random(episode, self.seed)

@@ -1,7 +1,11 @@
 """What `annotate` adds to a source. The source itself is never changed.
 
-A targets folder holds `source.json`, which says what it belongs to, and one pack for each layer. A layer's rows are
-keyed by the digests of the trajectories, so they survive moving, reordering or thinning the source.
+A targets folder holds `source.json`, which says what it belongs to, and one pack for each layer. A row's key is made of
+its trajectory's id, actions and frames, so it survives moving, reordering or thinning the source, and is never read
+beside other frames.
+
+Version 1 of a layer left the frames out of its keys. Such rows are taken on trust until `annotate` lists, in
+`bound.json`, the full keys for which they stand.
 """
 
 import os
@@ -12,16 +16,21 @@ from pathlib import Path
 
 import numpy as np
 
+from geoscaffold.data.footage import footage
 from geoscaffold.data.layout import Layout
-from geoscaffold.data.packs import Pack, action_array
+from geoscaffold.data.packs import ADDITIONS, SHARD_NAME, Pack, action_array
+from geoscaffold.data.store import Store
 from geoscaffold.data.trajectories import Trajectory
 from geoscaffold.files import MANIFEST, read_json, read_manifest, write_json
+from geoscaffold.outputs import Kind, Output, exactly
+from geoscaffold.provenance import is_later
 from geoscaffold.rig import Rig
 from geoscaffold.targets import TARGETS
 
-KIND, LAYER_KIND, VERSION = "targets", "layer", 1
 LAYERS = ("replay", "labels", *TARGETS)  # where two have a target the earlier counts, so a simulator beats a model
-ORIGIN, FINISHED = "source.json", "finished.json"
+ORIGIN, SHEET, FINISHED, BOUND = "source.json", "sheet.png", "finished.json", "bound.json"
+FOLDER = Kind("targets", 1, exactly(ORIGIN, SHEET))
+LAYER = Kind("layer", 2, exactly(BOUND, SHARD_NAME, FINISHED))
 
 
 def default_folder(source: Path) -> Path:
@@ -40,16 +49,14 @@ class Origin:
         def spellings(path: Path | None) -> list[str]:  # one holds if both are moved, the other if only we are
             return [] if path is None else [os.path.relpath(path.resolve(), folder.resolve()), str(path.resolve())]
 
-        rig = self.rig and asdict(self.rig)
-        write_json(
-            folder / ORIGIN, {"source": spellings(self.source), "episodes": spellings(self.episodes), "rig": rig}
-        )
+        paths = {"source": spellings(self.source), "episodes": spellings(self.episodes)}
+        Output(folder).write(folder / ORIGIN, write_json, paths | {"rig": self.rig and asdict(self.rig)})
 
     @classmethod
     def read(cls, folder: Path) -> "Origin | None":
         if not (folder / ORIGIN).is_file():
             return None
-        read_manifest(folder, KIND, VERSION)
+        read_manifest(folder, FOLDER.name, FOLDER.version)
         record = read_json(folder / ORIGIN)
 
         def find(spellings: list[str]) -> Path | None:
@@ -59,15 +66,51 @@ class Origin:
         return cls(source, find(record["episodes"]), record["rig"] and Rig(**record["rig"]))
 
 
+def keys_of(source: Layout) -> np.ndarray:
+    """The key of each trajectory's row in a layer."""
+    return source.digests ^ footage(source).hashes
+
+
 class Layer:
-    def __init__(self, folder: Path, digests: np.ndarray) -> None:
-        self.settings = read_manifest(folder, LAYER_KIND, VERSION)
+    def __init__(self, folder: Path, source: Layout) -> None:
+        self.settings = read_manifest(folder, LAYER.name, LAYER.version)
         self.folder, self.pack = folder, Pack(folder)
-        keys = self.pack.numbers("key")
-        self.rows = np.where(np.isin(digests, keys), np.searchsorted(keys, digests), -1)  # of each trajectory
+        self.keys, stored = keys_of(source), self.pack.numbers("key")
+        self.unbound = read_json(folder / MANIFEST)["version"] == 1 and not (folder / BOUND).exists()
+        if self.unbound:  # a store that this release began is newer than any such layer
+            self.trusted = np.full(len(source), not isinstance(source, Store) or source.adopted)
+        else:
+            self.trusted = np.isin(self.keys, read_json(folder / BOUND) if (folder / BOUND).exists() else [])
+        self.doubtful = self.unbound and is_later(footage(source).modified, min(self.pack.dates(), default=np.inf))
+        self._walks = source.digests
+        trusted_rows = np.where(self.trusted, _find(source.digests, stored), -1)
+        self.rows = np.where((rows := _find(self.keys, stored)) < 0, trusted_rows, rows)  # of each trajectory
 
     def coverage(self, name: str) -> np.ndarray:
         return np.append(self.pack.numbers(f"{name}_frames"), 0)[self.rows]
+
+    def hashes(self, name: str) -> np.ndarray:
+        return np.append(self.pack.hashes(name), 0)[self.rows]
+
+    def failures(self) -> dict[int, tuple[str, str]]:
+        """The id and the reason of each trajectory that failed with the frames that it has now."""
+        failed, found = self.pack.failures(), {}
+        for index in np.flatnonzero(self.rows < 0).tolist() if failed else []:
+            if failure := failed.get(self.keys[index]) or (self.trusted[index] and failed.get(self._walks[index])):
+                found[index] = failure
+        return found
+
+    def outdated(self, name: str) -> np.ndarray:
+        """Which trajectories it has `name` for, but only as made from other frames."""
+        walks = self.pack.numbers("digest")[self.pack.numbers(f"{name}_frames") > 0]
+        outdated = np.isin(self._walks, walks) & (self.rows < 0)
+        outdated[list(self.failures())] = False
+        return outdated
+
+
+def _find(keys: np.ndarray, stored: np.ndarray) -> np.ndarray:
+    """Where each key is among the sorted `stored` ones, or -1."""
+    return np.where(np.isin(keys, stored), np.searchsorted(stored, keys), -1)
 
 
 class Layered(Layout):
@@ -77,7 +120,7 @@ class Layered(Layout):
         self.base, self.path = base, path
         self.layers: list[Layer] = []
         self.stale: list[str] = []  # why each layer that was made for another rig is not read
-        for layer in (Layer(folder / name, base.digests) for name in names if (folder / name / MANIFEST).is_file()):
+        for layer in (Layer(folder / name, base) for name in names if (folder / name / MANIFEST).is_file()):
             differences = Rig(**layer.settings.get("rig", asdict(base.rig))).differences(base.rig)
             if not differences:
                 self.layers.append(layer)
@@ -140,7 +183,10 @@ class Layered(Layout):
         if count := self._mislabelled.sum():
             notes.append(f"Left out of training, as --relabel gave them no labels: {count:,} of {len(self):,} walks.")
         for layer in self.layers:
-            notes += [f"Trajectory {name} has no {layer.folder.name}: {why}" for name, why in layer.pack.failures()]
+            failures = dict.fromkeys(layer.failures().values())
+            notes += [f"Trajectory {name} has no {layer.folder.name}: {why}" for name, why in failures]
+            if layer.doubtful:
+                notes.append(f"{layer.folder}: is older than the frames. If they have changed, `annotate --overwrite`.")
         return notes
 
     def actions_are_labels(self) -> bool:
@@ -154,6 +200,13 @@ class Layered(Layout):
             if len(layer.pack) and not (layer.folder / FINISHED).exists():
                 yield f"{layer.folder}: unfinished. Run the same `annotate` to finish it, or delete this folder."
         yield from self.base.faults()
+        for layer in self.layers:
+            lost = np.any([layer.outdated(name) & (self.coverage(name) < self.lengths) for name in ADDITIONS], axis=0)
+            if lost.any():
+                yield (
+                    f"{layer.folder}: was made from other frames than {lost.sum():,} of the trajectories have now, "
+                    f"such as {self.base[int(lost.argmax())].id}. Run `annotate` again, or delete this folder."
+                )
 
     def broken_frames(self, index: int) -> Iterator[str]:
         yield from self.base.broken_frames(index)

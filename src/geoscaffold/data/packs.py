@@ -3,11 +3,13 @@
 Stores and the layers that `annotate` adds are both packs. A shard appears whole or not at all, and never changes.
 """
 
+import base64
 import hashlib
 import struct
 import time
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
+from functools import cached_property
 from pathlib import Path
 from typing import Any, Self
 
@@ -16,16 +18,18 @@ import pyarrow as pa
 
 from geoscaffold.data import codecs
 from geoscaffold.data.trajectories import Trajectory
+from geoscaffold.digests import Files, remembered
 from geoscaffold.errors import InputError
-from geoscaffold.files import atomic
+from geoscaffold.outputs import Output, exactly
 from geoscaffold.targets import TARGETS
 
 SHARD_BYTES = 2**27
 SHARD_SECONDS = 60  # of work that a kill may cost
 MAPPED_SHARDS = 4096  # Linux allows a process 65,530 mappings
 
-SHARDS = "*.arrow"
+SHARD_NAME = r"[0-9a-f]{20}\.arrow"
 ADDITIONS = (*TARGETS, "pose", "labels")
+HASHED = ("rgb", *TARGETS, "pose")
 INDEX = pa.schema(
     [
         ("key", pa.int64()),
@@ -90,10 +94,13 @@ class Recording:
 
 
 class PackWriter:
-    """One process's writer. Leaving the `with` block, even on an error, saves the rows that were finished."""
+    """One process's writer. Leaving the `with` block, even on an error, saves the rows that were finished.
+
+    Skipped rows are no results, so they wait until a result has replaced any earlier job's.
+    """
 
     def __init__(self, folder: Path, shard_bytes: int = SHARD_BYTES) -> None:
-        self.folder, self.shard_bytes = folder, shard_bytes
+        self.output, self.shard_bytes = Output(folder), shard_bytes
         self._rows: list[dict[str, Any]] = []
         self._bytes, self._since = 0, time.monotonic()
 
@@ -130,13 +137,13 @@ class PackWriter:
             self.flush()
 
     def flush(self) -> None:
-        if not (rows := self._rows):
+        if not (rows := self._rows) or (self.output.replacing and all("skipped" in row for row in rows)):
             return
         # Named after its rows, so that a shard can only ever be replaced by its equal.
         name = hashlib.blake2b(repr([(row["key"], row.get("skipped")) for row in rows]).encode(), digest_size=10)
-        path = self.folder / f"{name.hexdigest()}.arrow"
-        with atomic(path) as scratch, scratch.open("wb") as file, pa.ipc.new_file(file, SCHEMA) as writer:
-            writer.write_batch(pa.RecordBatch.from_pylist(rows, SCHEMA))
+        path = self.output.folder / f"{name.hexdigest()}.arrow"
+        with self.output.writing(path) as scratch, scratch.open("wb") as file, pa.ipc.new_file(file, SCHEMA) as shard:
+            shard.write_batch(pa.RecordBatch.from_pylist(rows, SCHEMA))
         self._rows, self._bytes, self._since = [], 0, time.monotonic()  # only now, in case that write is interrupted
 
 
@@ -144,7 +151,7 @@ class Pack:
     """The rows of a pack in the order of their keys, whoever wrote them and when. It holds no file open."""
 
     def __init__(self, folder: Path) -> None:
-        self.files = sorted(path for path in folder.glob(SHARDS) if not path.name.startswith("."))
+        self.files = exactly(SHARD_NAME)(folder)
         batches = [_read_index(path) for path in self.files]
         table = pa.Table.from_batches(batches, INDEX).combine_chunks()
         sizes = np.array([len(batch) for batch in batches], np.int64)
@@ -157,7 +164,7 @@ class Pack:
         self.index = table.take(kept)
         self.skipped = table.select(["key", "id", "skipped"]).take(order[failed[order]])
         self._shard = np.repeat(np.arange(len(sizes)), sizes)[kept]
-        self._row = kept - (np.cumsum(sizes) - sizes)[self._shard]
+        self._kept, self._row = kept, kept - (np.cumsum(sizes) - sizes)[self._shard]
         self._mapped: dict[int, _Shard] = {}
 
     def __len__(self) -> int:
@@ -169,6 +176,20 @@ class Pack:
     def numbers(self, column: str) -> np.ndarray:
         return self.index[column].to_numpy().astype(np.int64)
 
+    def hashes(self, name: str) -> np.ndarray:
+        """Of each row's frames, targets or poses, or 0 where it has none. They do not depend on the sharding."""
+        return self._hashes[:, HASHED.index(name)]
+
+    @cached_property
+    def _hashes(self) -> np.ndarray:
+        found = remembered(([path] for path in self.files), f"hashes of {' '.join(HASHED)}", _hash_rows)
+        data = b"".join(base64.b64decode(text) for text, _ in found)
+        return np.frombuffer(data, "<i8").reshape(-1, len(HASHED))[self._kept]
+
+    def dates(self) -> list[float]:
+        """When each shard was written."""
+        return [path.stat().st_mtime for path in self.files]
+
     def generators(self, name: str, rows: np.ndarray, frames: np.ndarray) -> Counter[str]:
         """The given rows' `frames`, summed by the generator that made `name` for them."""
         counts: Counter[str] = Counter()
@@ -176,9 +197,9 @@ class Pack:
             counts[generator] += int(count)
         return +counts
 
-    def failures(self) -> list[tuple[str, str]]:
+    def failures(self) -> dict[int, tuple[str, str]]:
         """The id and the reason of each skipped key."""
-        return [(row["id"], row["skipped"]) for row in self.skipped.to_pylist()]
+        return {row["key"]: (row["id"], row["skipped"]) for row in self.skipped.to_pylist()}
 
     def value(self, column: str, index: int) -> Any:
         return self._open(index).batch.column(column)[self._row[index]].as_py()
@@ -245,6 +266,19 @@ class _Shard:
                 memoryview(data or b""),
             )
         return self._columns[name]
+
+
+def _hash_rows(files: Files) -> str:
+    shard, hashes = _Shard(Path(files[0])), []
+    for row, pose in enumerate(shard.batch.column("pose").to_pylist()):
+        for rows, offsets, data in map(shard.column, HASHED[:-1]):
+            hashes.append(_hash(data[offsets[rows[row]] : offsets[rows[row + 1]]] if len(data) else b""))
+        hashes.append(_hash(pose or b""))
+    return base64.b64encode(b"".join(hashes)).decode()
+
+
+def _hash(data: bytes | memoryview) -> bytes:
+    return hashlib.sha256(data).digest()[:8] if len(data) else bytes(8)
 
 
 def _read_index(path: Path) -> pa.RecordBatch:

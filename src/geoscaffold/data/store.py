@@ -1,6 +1,6 @@
 """The trajectory store that `collect` writes.
 
-    with claim_store(folder, rig, split, total, settings) as progress:  # once, in the parent process
+    with claim_store(folder, rig, split, total, settings, inputs) as progress:  # once, in the parent process
         todo = [key for key in range(total) if key not in progress.done]
         with StoreWriter(folder) as writer:  # in any number of processes
             recording = Recording()
@@ -20,13 +20,17 @@ from typing import Any
 import numpy as np
 
 from geoscaffold.data.layout import Layout
-from geoscaffold.data.packs import SHARDS, Pack, PackWriter, Recording, action_array, action_bytes
+from geoscaffold.data.packs import SHARD_NAME, Pack, PackWriter, Recording, action_array, action_bytes
 from geoscaffold.data.trajectories import Trajectory
-from geoscaffold.files import claim, read_manifest
+from geoscaffold.digests import Content
+from geoscaffold.files import MANIFEST, read_json, read_manifest
+from geoscaffold.outputs import Kind, claim, exactly, is_adopted
+from geoscaffold.provenance import Provenance
 from geoscaffold.rig import Rig
 from geoscaffold.targets import TARGETS
 
 KIND, VERSION = "store", 1
+STORE = Kind(KIND, VERSION, exactly(SHARD_NAME))
 
 
 @dataclass(frozen=True)
@@ -35,20 +39,24 @@ class Progress:
     skipped: dict[int, tuple[str, str]]  # key -> id and reason; adding such a key later replaces the record
 
 
-def read_progress(folder: Path) -> Progress:
-    pack = Pack(folder)
-    skipped = {row["key"]: (row["id"], row["skipped"]) for row in pack.skipped.to_pylist()}
-    return Progress(frozenset(pack.numbers("key").tolist()).union(skipped), skipped)
-
-
 @contextmanager
 def claim_store(
-    folder: Path, rig: Rig, split: str | None, total: int, settings: Mapping[str, Any], overwrite: bool = False
+    folder: Path,
+    rig: Rig,
+    split: str | None,
+    total: int,
+    settings: Mapping[str, Any],
+    inputs: Mapping[str, Content] | None = None,
+    overwrite: bool = False,
 ) -> Iterator[Progress]:
     """Start or resume a store, which counts as finished once `total` keys have been added or skipped."""
-    settings = {**settings, "rig": asdict(rig), "split": split, "total": total}
-    with claim(folder, KIND, VERSION, settings, overwrite, owns=[SHARDS]):
-        yield read_progress(folder)
+    job = Provenance({**settings, "rig": asdict(rig), "split": split, "total": total}, inputs or {})
+    with claim(folder, STORE, job, overwrite) as output:
+        if output.replacing:
+            yield Progress(frozenset(), {})
+        else:
+            pack = Pack(folder)
+            yield Progress(frozenset(pack.numbers("key").tolist()).union(pack.failures()), pack.failures())
 
 
 class StoreWriter(PackWriter):
@@ -76,7 +84,7 @@ class Store(Layout):
     def __init__(self, path: Path) -> None:
         self.path = path
         self.settings = read_manifest(path, KIND, VERSION)
-        self.pack = Pack(path)
+        self.pack, self.adopted = Pack(path), is_adopted(read_json(path / MANIFEST))
         self.rig = Rig(**self.settings["rig"])
         self.splits = frozenset(filter(None, [self.settings["split"]]))
         self.lengths = self.pack.numbers("steps")
@@ -112,7 +120,7 @@ class Store(Layout):
         return self.pack.broken_frames(index)
 
     def notes(self) -> list[str]:
-        return [f"Episode {name} was left out: {reason}" for name, reason in self.pack.failures()]
+        return [f"Episode {name} was left out: {reason}" for name, reason in self.pack.failures().values()]
 
     def faults(self) -> Iterator[str]:
         done, total = len(self.pack) + len(self.pack.skipped), self.settings["total"]

@@ -10,14 +10,15 @@ from typing import Any
 
 from tqdm import tqdm
 
+from geoscaffold.digests import combined
 from geoscaffold.errors import InputError, refuse_without, require_positive, unknown
 from geoscaffold.evaluation import results
 from geoscaffold.evaluation.measures import read_references
 from geoscaffold.evaluation.policies import STREAMS, NamedPolicy, choose_rig
 from geoscaffold.evaluation.rollout import MAX_STEPS, by_scene
-from geoscaffold.evaluation.selection import select, world_settings
+from geoscaffold.evaluation.selection import scene_inputs, select, world_settings
 from geoscaffold.evaluation.submission import write_submission
-from geoscaffold.evaluation.summary import announce, own_versions, write_scores
+from geoscaffold.evaluation.summary import announce, own_versions, require_a_result, write_scores
 from geoscaffold.evaluation.trials import (
     AGENT,
     BLANK,
@@ -31,6 +32,8 @@ from geoscaffold.evaluation.trials import (
     wrong_instructions,
 )
 from geoscaffold.files import sha256, taking_paths
+from geoscaffold.outputs import Output
+from geoscaffold.provenance import Provenance
 from geoscaffold.simulators.options import EMBEDDED, SimulatorOptions
 from geoscaffold.text import printable
 from geoscaffold.workers import Worker, spread
@@ -98,7 +101,7 @@ def evaluate(
         videos: Write each episode's first-person video.
         report: Write `report.html`.
         geometry_from: The checkpoint behind an export, whose heads then decode geometry for the report.
-        overwrite: Replace earlier results in the folder.
+        overwrite: Replace earlier results in the folder, once an episode has worked.
     """
     require_positive(max_steps=max_steps, workers=workers, streams=streams)
     part = results.parse_shard(shard) if shard else None
@@ -158,12 +161,14 @@ def evaluate(
     with options.several(1, scenes, body) as (simulator,):  # a missing Habitat shows before the folder is touched
         simulated = simulator.versions()
     versions = own_versions() | simulated | {name: version(name) for name in ("torch", "transformers") if policy}
-    inputs = episodes, scenes, gt, geometry_from, None if agent in BUILT_IN else Path(agent)
+    job = Provenance(settings, scene_inputs(scenes, chosen, options))
+    reads = episodes, gt, geometry_from, None if agent in BUILT_IN else Path(agent)
 
-    with results.claim_results(out, settings, part, overwrite, inputs):
+    with results.claim_results(out, job, part, overwrite, reads) as output:
         ids = {episode.id for episode in (part or Worker()).share(by_scene(chosen))}
         mine = {key: trial for key, trial in trials.items() if trial.id in ids}
-        done = {key: row for key, row in results.load(out).items() if row["error"] is None}
+        earlier = {} if output.replacing else results.load(out)
+        done = {key: row for key, row in earlier.items() if row["error"] is None}
         if mine.keys() - done.keys():
             results.require_versions(out, done.values(), simulated)
         _run(runner, mine, set(done), out, workers, versions)
@@ -179,6 +184,7 @@ def evaluate(
                 "agent_name": str(agent),
                 **selection.provenance(),
                 **settings,
+                "scenes": combined(job.inputs.values()).digest,
                 "rig_differences": body.differences(policy.rig()) if policy else [],
                 "blind_forward_steps": runner.blind_steps,
                 "versions": results.made_with(row for run in rows.values() for row in run),
@@ -194,7 +200,8 @@ def evaluate(
                 from geoscaffold.evaluation.report import write_report
 
                 walked = [trials[AGENT, episode.id] for episode in chosen]
-                write_report(out / "report.html", name, summary, walked, rows[AGENT], replace(runner, policy=watcher))
+                watching = replace(runner, policy=watcher)
+                output.write(out / "report.html", write_report, name, summary, walked, rows[AGENT], watching)
                 print(f"Report: {out / 'report.html'}")
     return summary
 
@@ -221,17 +228,19 @@ def _run(
             title = "Blind agents" if runner.policy and not looks else "Evaluating"
             with closing(spread(runner.run, todo, workers)) as rows:
                 shown = tqdm(rows, title, len(group), initial=len(group) - len(todo), unit="episode")
-                results.save(out, shown, versions)
+                unsaved = results.save(out, shown, versions, lambda row: row["run"] == AGENT and row["error"] is None)
+            if unsaved:
+                require_a_result([row for row in unsaved if row["run"] == AGENT])
 
 
 def _film(runner: Runner, trials: Mapping[tuple[str, str], Trial], out: Path, workers: int) -> None:
-    from geoscaffold.evaluation.videos import film, video_path
+    from geoscaffold.evaluation.videos import film
 
-    found = results.load(out)
+    found, filmed = results.load(out), set(filter(Path.exists, Output(out).recorded()))
     todo = [
         Trial.of(trial, actions=tuple(found[key]["actions"]))
         for key, trial in trials.items()
-        if trial.run == AGENT and found[key]["error"] is None and not video_path(out, trial.id).exists()
+        if trial.run == AGENT and found[key]["error"] is None and results.video_path(out, trial.id) not in filmed
     ]
     with closing(spread(partial(film, runner, out), todo, workers)) as faults:
         for fault in filter(None, tqdm(faults, "Videos", len(todo), unit="episode")):

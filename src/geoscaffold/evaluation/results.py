@@ -1,9 +1,10 @@
 """A results folder, which a killed run resumes and several shards share."""
 
+import hashlib
 import re
 import time
 import uuid
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
@@ -11,17 +12,33 @@ from typing import Any
 from filelock import FileLock
 
 from geoscaffold.errors import InputError
-from geoscaffold.files import MANIFEST, atomic, claim, locked, read_jsonl, read_manifest, write_json, write_jsonl
+from geoscaffold.files import locked, read_jsonl, write_json, write_jsonl
+from geoscaffold.outputs import Kind, Output, claim, exactly, is_claimed_for
+from geoscaffold.provenance import Provenance
 from geoscaffold.workers import Worker
 
 KIND, VERSION = "results", 1
 PARTS, SUMMARY = "parts", "summary.json"
-SAVED = f"{PARTS}/[0-9]*.jsonl.gz"
-OWNED = SUMMARY, "episodes.jsonl", "report.html", "submission.json", "submission.jsonl", "videos/*.mp4", SAVED
+PART_NAME = rf"{PARTS}/\d+-[0-9a-f]{{12}}\.jsonl\.gz"
 SHARD_LOCK, GATE = ".shard-", ".gate"
 PART_SECONDS = 0.25  # results that come faster share a file
 
 Row = dict[str, Any]
+
+
+def video_path(out: Path, episode_id: str) -> Path:
+    """An id is a data file's text, so it names the video only if it is plain."""
+    plain = re.fullmatch(r"[a-z0-9][a-z0-9_.-]{0,99}", episode_id)
+    return out / "videos" / f"{episode_id if plain else hashlib.sha256(episode_id.encode()).hexdigest()[:16]}.mp4"
+
+
+def _written(folder: Path) -> list[Path]:
+    videos = dict.fromkeys(video_path(folder, row["episode_id"]) for row in saved(folder))
+    others = exactly(PART_NAME, r"submission\.jsonl?", r"report\.html", r"episodes\.jsonl", SUMMARY)(folder)
+    return [*filter(Path.is_file, videos), *others]
+
+
+RESULTS = Kind(KIND, VERSION, _written)
 
 
 def parse_shard(text: str) -> Worker:
@@ -38,8 +55,8 @@ def gate(folder: Path) -> FileLock:
 
 @contextmanager
 def claim_results(
-    folder: Path, settings: Mapping[str, Any], shard: Worker | None, overwrite: bool, reads: Iterable[Path | None] = ()
-) -> Iterator[None]:
+    folder: Path, job: Provenance, shard: Worker | None, overwrite: bool, reads: Iterable[Path | None] = ()
+) -> Iterator[Output]:
     """`claim`, except that the shards of one job may hold the folder together."""
 
     @contextmanager
@@ -47,7 +64,7 @@ def claim_results(
         with ExitStack() as shards:
             for lock in folder.glob(f"{SHARD_LOCK}*"):
                 shards.enter_context(locked(folder, lock.name))
-            with claim(folder, KIND, VERSION, settings, overwrite, owns=OWNED, reads=reads):
+            with claim(folder, RESULTS, job, overwrite, reads):
                 shards.close()  # a shard joins only by way of the folder's own lock
                 yield
 
@@ -59,33 +76,40 @@ def claim_results(
         else:
             with gate(folder):
                 # Claiming sweeps up unfinished files, so a shard must not do it while others of its job are writing.
-                joining = (folder / MANIFEST).exists() and read_manifest(folder, KIND, VERSION) == settings
+                joining = is_claimed_for(folder, RESULTS, job)
                 with locked(folder) if joining else alone():
                     held.enter_context(locked(folder, f"{SHARD_LOCK}{shard.index}-of-{shard.count}"))
-        yield
+        yield Output(folder)
 
 
 def write_totals(path: Path, rows: Iterable[Row], summary: Row) -> None:
     """The summary marks the folder as finished, so it is never there beside other rows than its own."""
-    with atomic(path.with_name(SUMMARY)) as new_summary, atomic(path) as new_rows:
+    output = Output(path.parent)
+    with output.writing(path.with_name(SUMMARY)) as new_summary, output.writing(path) as new_rows:
         write_json(new_summary, summary)
         write_jsonl(new_rows, rows)
-        path.with_name(SUMMARY).unlink(missing_ok=True)
+        output.remove(path.with_name(SUMMARY))
 
 
-def save(folder: Path, rows: Iterable[Row], versions: Mapping[str, str]) -> None:
-    """Store results as they come, with the `versions` that made them, in small files that appear whole or never."""
+def save(folder: Path, rows: Iterable[Row], versions: Mapping[str, str], is_result: Callable[[Row], bool]) -> list[Row]:
+    """Store rows as they come, with the `versions` that made them, in small files that appear whole or never.
+
+    Another job's results give way only to a row that `is_result`. If none comes, the rows are returned unsaved.
+    """
+    output, since = Output(folder), 0.0
     unsaved: list[Row] = []
-    since = 0.0
+    allowed = not output.replacing
     try:
         for row in rows:
             unsaved.append(row | {"versions": versions})
-            if time.monotonic() - since > PART_SECONDS:
-                _write_part(folder, unsaved)
+            allowed = allowed or is_result(row)
+            if allowed and time.monotonic() - since > PART_SECONDS:
+                _write_part(output, unsaved)
                 unsaved, since = [], time.monotonic()
     finally:
-        if unsaved:
-            _write_part(folder, unsaved)
+        if allowed and unsaved:
+            _write_part(output, unsaved)
+    return [] if allowed else unsaved
 
 
 def made_with(rows: Iterable[Row]) -> dict[str, str]:
@@ -109,13 +133,17 @@ def require_versions(folder: Path, rows: Iterable[Row], versions: Mapping[str, s
         )
 
 
-def _write_part(folder: Path, rows: list[Row]) -> None:
-    write_jsonl(folder / PARTS / f"{time.time_ns()}-{uuid.uuid4().hex[:12]}.jsonl.gz", rows)
+def _write_part(output: Output, rows: list[Row]) -> None:
+    output.write(output.folder / PARTS / f"{time.time_ns()}-{uuid.uuid4().hex[:12]}.jsonl.gz", write_jsonl, rows)
+
+
+def parts(folder: Path) -> list[Path]:
+    """The earliest first."""
+    return exactly(PART_NAME)(folder)
 
 
 def saved(folder: Path) -> Iterator[Row]:
-    """The earliest first."""
-    return (row for part in sorted(folder.glob(SAVED)) for row in read_jsonl(part))
+    return (row for part in parts(folder) for row in read_jsonl(part))
 
 
 def load(folder: Path) -> dict[tuple[str, str], Row]:

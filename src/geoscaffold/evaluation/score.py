@@ -10,15 +10,17 @@ from typing import Any
 from tqdm import tqdm
 
 from geoscaffold.data.episodes import Episode
+from geoscaffold.digests import combined
 from geoscaffold.errors import InputError, refuse_without
 from geoscaffold.evaluation.measures import START_TOLERANCE, measure, read_references
 from geoscaffold.evaluation.results import claim_results
 from geoscaffold.evaluation.rollout import Walk, by_scene, rollout
-from geoscaffold.evaluation.selection import select, world_settings
+from geoscaffold.evaluation.selection import scene_inputs, select, world_settings
 from geoscaffold.evaluation.submission import Submitted, read_submission
-from geoscaffold.evaluation.summary import announce, write_scores
+from geoscaffold.evaluation.summary import announce, require_a_result, write_scores
 from geoscaffold.evaluation.trials import identify, sightless
 from geoscaffold.files import sha256, taking_paths
+from geoscaffold.provenance import Provenance
 from geoscaffold.rig import named_rig
 from geoscaffold.simulators.base import Simulator
 from geoscaffold.simulators.options import EMBEDDED, SimulatorOptions
@@ -65,6 +67,7 @@ def score(
     settings = {**selection.settings, "paths_sha256": sha256(paths), "ground_truth_sha256": gt and sha256(gt)}
     if scenes:
         settings |= {**world_settings(scenes, chosen, options), "rig": asdict(body)}
+    job = Provenance(settings, scene_inputs(scenes, chosen, options) if scenes else {})
     errors = {episode.id: _fault(episode, submitted.get(episode.id)) for episode in chosen}
     distances: dict[str, list[float]] = {}
     versions: dict[str, str] = {}
@@ -73,7 +76,7 @@ def score(
         if scenes:
             simulators = stack.enter_context(options.several(1, scenes, sightless(body)))
             versions = simulators[0].versions()
-        stack.enter_context(claim_results(out, settings, None, overwrite, (episodes, paths, scenes, gt)))
+        output = stack.enter_context(claim_results(out, job, None, overwrite, (episodes, paths, gt)))
         if scenes:
             usable = [episode for episode in chosen if episode.goal and not errors[episode.id]]
             for walk in tqdm(_survey(usable, submitted, simulators), "Measuring", len(usable), unit="episode"):
@@ -84,7 +87,10 @@ def score(
             to_goal = distances.get(episode.id, []) if scenes else None
             values = measure(episode, path.positions, to_goal, path.stopped, references.get(episode.id), bool(error))
             rows.append({**identify(episode), **values, "stopped": path.stopped, "error": error})
+        if output.replacing:
+            require_a_result(rows)
         provenance = {"paths": str(paths), **selection.provenance(), **settings, "versions": versions}
+        provenance |= {"scenes": combined(job.inputs.values()).digest} if scenes else {}
         summary = write_scores(out, rows, provenance, {}, {})
     announce(summary, paths.name, rows)
     return summary

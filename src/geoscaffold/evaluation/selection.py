@@ -7,9 +7,11 @@ from pathlib import Path
 from typing import Any
 
 from geoscaffold.data.episodes import Episode, read_episodes, split_of
+from geoscaffold.digests import Content
 from geoscaffold.errors import InputError, require_positive
 from geoscaffold.files import sha256
 from geoscaffold.simulators.options import SimulatorOptions
+from geoscaffold.simulators.scenes import scene_contents
 
 
 @dataclass(frozen=True)
@@ -44,8 +46,12 @@ def find_scenes(scenes: Path, episodes: Sequence[Episode]) -> list[str]:
     return names
 
 
+def scene_inputs(scenes: Path, episodes: Sequence[Episode], options: SimulatorOptions) -> dict[str, Content]:
+    return scene_contents(scenes, find_scenes(scenes, episodes), navmeshes=options.simulator == "habitat")
+
+
 def world_settings(scenes: Path, episodes: Sequence[Episode], options: SimulatorOptions) -> dict[str, Any]:
-    """The simulator, and the files that it reads by name and size, which survive a move and take no time to read."""
+    """The simulator, and the names and sizes of its scenes, which are all that results without digests know of them."""
     names = find_scenes(scenes, episodes)
     settings: dict[str, Any] = dict(options.settings())
     if options.simulator == "habitat":

@@ -12,6 +12,7 @@ from geoscaffold.errors import InputError
 from geoscaffold.evaluation.measures import without_repeats
 from geoscaffold.evaluation.results import Row
 from geoscaffold.files import natural_key, read_json, read_text, write_json, write_jsonl
+from geoscaffold.outputs import Output
 
 MAX_STATES = 100_000  # in one path
 
@@ -29,10 +30,12 @@ def write_submission(folder: Path, episodes: Sequence[Episode], rows: Sequence[R
         for episode, row in zip(episodes, rows, strict=True):
             name, positions = str(episode.instruction_id), without_repeats(pose[:3] for pose in row["poses"])
             lines.append({"instruction_id": int(name) if name.isdecimal() else name, "path": positions})
-        write_jsonl(path, sorted(lines, key=lambda line: natural_key(str(line["instruction_id"]))))
+        Output(folder).write(
+            path, write_jsonl, sorted(lines, key=lambda line: natural_key(str(line["instruction_id"])))
+        )
     else:
         path = folder / "submission.json"
-        write_json(path, {row["episode_id"]: _states(row) for row in rows}, indent=None)
+        Output(folder).write(path, write_json, {row["episode_id"]: _states(row) for row in rows}, indent=None)
     return path
 
 

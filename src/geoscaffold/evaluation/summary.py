@@ -122,11 +122,19 @@ def cautions(summary: Mapping[str, Any]) -> list[str]:
     return notes
 
 
-def announce(summary: Mapping[str, Any], name: str, rows: Sequence[Row]) -> None:
-    """Print the scores. A run in which no episode worked is an error, not a score of 0."""
-    errors = [f"Episode {row['episode_id']}: {row['error']}" for row in rows if row["error"] is not None]
-    if len(errors) == len(rows):
+def require_a_result(rows: Sequence[Row]) -> None:
+    """A run in which no episode worked is an error, not a score of 0."""
+    if len(errors := _errors(rows)) == len(rows):
         raise InputError(f"All {len(rows):,} episodes ended in an error. {errors[0]}")
+
+
+def _errors(rows: Sequence[Row]) -> list[str]:
+    return [f"Episode {row['episode_id']}: {row['error']}" for row in rows if row["error"] is not None]
+
+
+def announce(summary: Mapping[str, Any], name: str, rows: Sequence[Row]) -> None:
+    """Print the scores."""
+    require_a_result(rows)
     table = [["", "SR, 95% interval", *(metric.title for metric in METRICS.values())]]
     for title, scores in runs(summary, name):
         bounds = " to ".join(shown("sr", bound) for bound in scores["intervals"]["sr"] or [None])
@@ -139,5 +147,5 @@ def announce(summary: Mapping[str, Any], name: str, rows: Sequence[Row]) -> None
         print("  ".join([title.ljust(widths[0]), *map(str.rjust, cells, widths[1:])]))
     if summary["outcomes"]:
         print("Outcomes:", ", ".join(f"{outcome} {count:,}" for outcome, count in summary["outcomes"].items()))
-    for note in [*cautions(summary), *errors[:3]]:
+    for note in [*cautions(summary), *_errors(rows)[:3]]:
         print(printable(note))

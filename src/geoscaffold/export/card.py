@@ -7,6 +7,7 @@ from typing import Any
 
 from geoscaffold.evaluation.measures import METRICS
 from geoscaffold.evaluation.summary import cautions, runs, shown
+from geoscaffold.export.edits import sealed
 from geoscaffold.files import write_text
 from geoscaffold.text import markdown
 
@@ -40,6 +41,11 @@ def write_card(folder: Path, header: Mapping[str, Any]) -> None:
 
 
 def model_card(header: Mapping[str, Any]) -> str:
+    return f"{FRONT}\n{sealed(facts(header))}"
+
+
+def facts(header: Mapping[str, Any]) -> str:
+    """The part of the card that a new export outdates."""
     rig, training = header["rig"], dict(header.get("training", {}))
     validation = training.pop("closed_loop", None)
     camera = {
@@ -53,7 +59,6 @@ def model_card(header: Mapping[str, Any]) -> str:
     recipe = {"backbone": header["backbone"], "methods": header["methods"], "dialogue": header["dialogue"]}
     recipe |= {"training": training, "libraries": header.get("libraries")}
     parts = [
-        FRONT,
         "## Camera and steps\n",
         _table(["It assumes", "Value"], camera.items()),
         "## Recipe\n",

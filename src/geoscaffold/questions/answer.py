@@ -1,7 +1,8 @@
 """The `answer` command."""
 
+import os
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import closing
 from dataclasses import dataclass
@@ -15,11 +16,14 @@ from tqdm import tqdm
 
 from geoscaffold.data.questions.records import Question, read_questions, single_turns
 from geoscaffold.data.questions.videos import find_video, read_video
+from geoscaffold.digests import Content, of_path
 from geoscaffold.errors import InputError, refuse_without, require_positive
-from geoscaffold.evaluation.results import made_with, save, saved
+from geoscaffold.evaluation.results import made_with, parts, save, saved
 from geoscaffold.evaluation.trials import GREY
-from geoscaffold.files import claim, sha256, taking_paths
+from geoscaffold.files import sha256, taking_paths
 from geoscaffold.frames import sample_frames
+from geoscaffold.outputs import Output, claim
+from geoscaffold.provenance import Provenance, is_later
 from geoscaffold.questions import results
 from geoscaffold.questions.scoring import Row
 from geoscaffold.schedule import MAX_QUESTION
@@ -64,7 +68,7 @@ def answer(
         blank_frames: Show only grey frames, to measure what the questions alone give away.
         workers: Processes, spread over the GPUs present.
         device: Where the model runs, such as `cpu` or `cuda:1`.
-        overwrite: Replace earlier results in the folder.
+        overwrite: Replace earlier results in the folder, once a video has been answered.
     """
     require_positive(frames=frames, max_tokens=max_tokens, workers=workers)
     from geoscaffold.answering import MAX_FRAMES
@@ -87,18 +91,32 @@ class Video:
 
     folder: Path
     questions: Sequence[Question]
+    content: Content | None = None  # None if it is missing
+    size: int | None = None
+
+    @classmethod
+    def find(cls, folder: Path, questions: Sequence[Question]) -> "Video":
+        try:
+            path = find_video(folder, questions[0])
+            size = sum(file.stat().st_size for file in path.glob("[!.]*")) if path.is_dir() else path.stat().st_size
+            return cls(folder, questions, of_path(path), size)
+        except (InputError, OSError):
+            return cls(folder, questions)
 
     @property
     def name(self) -> str:
         return self.questions[0].video
 
-    def size(self) -> int | None:
-        """In bytes, which tells a replaced video from a moved one. None if it is missing."""
-        try:
-            path = find_video(self.folder, self.questions[0])
-            return sum(file.stat().st_size for file in path.glob("[!.]*")) if path.is_dir() else path.stat().st_size
-        except (InputError, OSError):
-            return None
+    def row(self) -> Row:
+        return {"video": self.name, "bytes": self.size, "digest": self.content and self.content.digest}
+
+    def is_answered_by(self, row: Row, made: float) -> bool:
+        """Answers outlast their video. A row without a digest knows it only by size, and by when it was `made`."""
+        if row["error"] or self.content is None:
+            return not row["error"]
+        if "digest" in row:
+            return row["digest"] == self.content.digest
+        return row["bytes"] == self.size and not is_later(self.content.modified, made)
 
 
 @dataclass(frozen=True)
@@ -129,7 +147,7 @@ class Job:
             ahead = next(coming)
             for video in videos:
                 current, ahead = ahead, next(coming, ahead)
-                row: Row = {"video": video.name, "bytes": video.size(), "frames": None, "answers": {}, "error": None}
+                row: Row = video.row() | {"frames": None, "answers": {}, "error": None}
                 try:
                     frames = current.result()
                 except InputError as error:
@@ -160,9 +178,9 @@ def _answer_file(job: Job, questions: Path, folder: Path, out: Path, workers: in
     grouped = defaultdict(list)
     for question in asked:
         grouped[question.video].append(question)
-    videos = [Video(folder, group) for group in grouped.values()]
-    sizes = {video.name: video.size() for video in videos}
-    if all(size is None for size in sizes.values()):
+    groups = tqdm(grouped.values(), "Finding videos", unit="video", delay=2, leave=False)
+    videos = [Video.find(folder, group) for group in groups]
+    if all(video.content is None for video in videos):
         raise InputError(f"{folder}: holds none of the videos that {questions} names, such as {asked[0].video!r}.")
 
     from geoscaffold.bundle import locate, read_header
@@ -173,13 +191,13 @@ def _answer_file(job: Job, questions: Path, folder: Path, out: Path, workers: in
     settings = {"model": fingerprint(export), "questions_sha256": sha256(questions), "frames": job.frames}
     settings |= {"max_tokens": job.max_tokens, "blank_frames": job.blank}
     versions = {name: version(name) for name in ("geoscaffold", "torch", "transformers", "av")}
-    with claim(out, results.KIND, results.VERSION, settings, overwrite, owns=results.OWNED, reads=[questions]):
-        done = {name for name, row in _latest(out).items() if not row["error"] and sizes[name] in (None, row["bytes"])}
-        if todo := [video for video in videos if video.name not in done]:
-            (out / results.SUMMARY).unlink(missing_ok=True)
-            with closing(spread(job.run, todo, workers)) as rows:
-                save(out, tqdm(rows, "Answering", len(videos), initial=len(done), unit="video"), versions)
-        latest = _latest(out)
+    with claim(out, results.FOLDER, Provenance(settings), overwrite, reads=[questions]) as output:
+        latest, made = {} if output.replacing else _latest(out), min(map(os.path.getmtime, parts(out)), default=0)
+        done = {v.name for v in videos if v.name in latest and v.is_answered_by(latest[v.name], made)}
+        with closing(spread(job.run, [video for video in videos if video.name not in done], workers)) as rows:
+            shown = tqdm(rows, "Answering", len(videos), initial=len(done), unit="video")
+            unsaved = save(out, _outdating(output, shown), versions, lambda row: row["error"] is None)
+        latest = {row["video"]: row for row in unsaved} or _latest(out)
         versions = made_with(latest.values())
         if all(row["error"] for row in latest.values()):
             raise InputError(f"None of the {len(videos):,} videos can be read. {latest[asked[0].video]['error']}")
@@ -190,6 +208,14 @@ def _answer_file(job: Job, questions: Path, folder: Path, out: Path, workers: in
         print("With blank frames.")
     results.announce(summary, out)
     return summary
+
+
+def _outdating(output: Output, rows: Iterable[Row]) -> Iterator[Row]:
+    """The summary goes once there is a row that it does not total."""
+    for row in rows:
+        if not output.replacing:
+            output.remove(output.folder / results.SUMMARY)
+        yield row
 
 
 def _latest(out: Path) -> dict[str, Row]:

@@ -7,13 +7,14 @@ from typing import Any
 
 from geoscaffold.data.questions import vsi
 from geoscaffold.data.questions.records import Question
-from geoscaffold.evaluation.results import SAVED, SUMMARY, write_totals
+from geoscaffold.evaluation.results import PART_NAME, SUMMARY, write_totals
+from geoscaffold.outputs import Kind, exactly
 from geoscaffold.questions.scoring import Row, score_rows, summarise
 from geoscaffold.text import printable
 
 KIND, SUMMARY_KIND, VERSION = "answers", "answers summary", 1
 ANSWERS = "answers.jsonl"
-OWNED = SUMMARY, ANSWERS, SAVED
+FOLDER = Kind(KIND, VERSION, exactly(PART_NAME, ANSWERS, SUMMARY))
 NAMED = 10  # failed videos on screen
 
 

@@ -5,7 +5,9 @@ from typing import Any
 
 from geoscaffold.data.questions.records import read_questions, single_turns
 from geoscaffold.errors import InputError
-from geoscaffold.files import claim, read_text, sha256, taking_paths
+from geoscaffold.files import read_text, sha256, taking_paths
+from geoscaffold.outputs import claim
+from geoscaffold.provenance import Provenance
 from geoscaffold.questions import results
 from geoscaffold.questions.scoring import read_answers
 
@@ -42,8 +44,7 @@ def score_qa(
     strays = len(given.keys() - ids)
     provenance: dict[str, Any] = {"questions_file": str(questions), "answers_file": str(answers), **settings}
     provenance |= {"excluded": len(ids) - len(asked), "answers_to_no_question": strays}
-    inputs = questions, answers, exclude
-    with claim(out, results.KIND, results.VERSION, settings, overwrite, owns=results.OWNED, reads=inputs):
+    with claim(out, results.FOLDER, Provenance(settings), overwrite, reads=(questions, answers, exclude)):
         summary = results.write_results(out, asked, given, provenance)
     results.announce(summary, out)
     if strays:

@@ -1,15 +1,17 @@
 """From a design to the commands that carry it out.
 
-A job's folder is named by a hash of all that decides its result. So cells and studies that need the same data,
-tokenizer or policy share it, and a changed setting can never be taken for finished.
+A job's folder is named by a hash of the settings that decide its result. So cells and studies that need the same data,
+tokenizer or policy share it, and a changed setting can never be taken for finished. Once the job of that name has
+finished with other inputs, the name gets a further hash, of those that are there now.
 """
 
 import hashlib
 import json
 import re
 import shlex
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
@@ -18,9 +20,11 @@ from cyclopts import CycloptsError
 from geoscaffold.cli import parser
 from geoscaffold.cli.yamlfiles import Tree, flatten, listed, locate, merge, read_yaml
 from geoscaffold.errors import InputError, choose
+from geoscaffold.studies import finished
 from geoscaffold.studies.design import Benchmark, Design, Variant
+from geoscaffold.studies.finished import FINISHED, Folders, Inputs, Reading
+from geoscaffold.training.identity import decides_result
 
-FINISHED = ".finished"
 REFERENCE = re.compile(r"\$\{([^}]*)\}")
 INPUT_FOLDERS = {"houses": "data", "collect": "data", "fit": "models"}
 EXPORT = {"class_path": "geoscaffold.callbacks.export.ExportAtEnd"}
@@ -28,10 +32,15 @@ UNTRAINED = {
     "trainer.max_steps": 0,
     "trainer.callbacks": [{"class_path": "geoscaffold.studies.untrained.SaveUntrained"}, EXPORT],
 }
-# These say where or how fast a result is computed, so changing them keeps what is finished.
-EXECUTION = {
-    *("out", "workers", "streams", "device", "habitat_python", "habitat_gpu", "habitat_timeout"),
-    *("data.workers", "model.checkpointing", "checkpoint.every_minutes", "trainer.enable_progress_bar"),
+# These options of the other commands say where or how fast a result is computed.
+EXECUTION = {"workers", "streams", "device", "habitat_python", "habitat_gpu", "habitat_timeout"}
+# All that the first release left out of the name of a `fit`. Its folders keep their names.
+FIRST_EXECUTION = {
+    "out",
+    "data.workers",
+    "model.checkpointing",
+    "checkpoint.every_minutes",
+    "trainer.enable_progress_bar",
 }
 
 
@@ -42,6 +51,9 @@ class Job:
     needs: list["Job"]
     gpus: int  # where there are any
     configs: dict[str, Tree] = field(repr=False)  # as they read when the job was named
+    readings: list[Reading] = field(repr=False)  # its own and those of all the jobs before it
+    inputs: Inputs = field(repr=False)  # those of them that were there when it was named
+    changed: list[str]  # the inputs for which a finished job of the same settings is passed over
 
     @property
     def marker(self) -> Path:
@@ -53,7 +65,12 @@ class Job:
 
     @property
     def line(self) -> str:
-        return f"{shlex.join(['geoscaffold', *self.arguments])} && {shlex.join(['touch', str(self.marker)])}"
+        marking = shlex.join(["printf", "%s", finished.mark_text(self.inputs)])
+        return f"{shlex.join(['geoscaffold', *self.arguments])} && {marking} > {shlex.quote(str(self.marker))}"
+
+    def read_inputs(self) -> Inputs:
+        """As they are now."""
+        return _gathered(self.readings, partial(finished.read, root=self.folder.parent.parent))
 
 
 @dataclass(frozen=True)
@@ -68,16 +85,21 @@ class Cell:
 
 def unfinished(cells: Sequence[Cell]) -> list[Job]:
     """The jobs still to run, each after those that it needs. What only finished jobs need is not made again."""
+    return with_needs((cell.job for cell in cells), lambda job: not job.finished)
+
+
+def with_needs(jobs: Iterable[Job], wanted: Callable[[Job], bool] = lambda job: True) -> list[Job]:
+    """Each after those that it needs."""
     ordered: dict[Job, None] = {}
 
     def visit(job: Job) -> None:
-        if job not in ordered and not job.finished:
+        if job not in ordered and wanted(job):
             for need in job.needs:
                 visit(need)
             ordered[job] = None
 
-    for cell in cells:
-        visit(cell.job)
+    for job in jobs:
+        visit(job)
     return list(ordered)
 
 
@@ -94,10 +116,11 @@ def script(jobs: Sequence[Job]) -> str:
 
 
 class Planner:
-    def __init__(self, design: Design) -> None:
+    def __init__(self, design: Design, overwrite: bool = False) -> None:
         self.design, self.root = design, design.out.absolute()
+        self._folders, self._read = Folders(self.root, overwrite), cache(partial(finished.read, root=self.root))
         self.one_gpu = int(design.gpus != 0)
-        self._jobs: dict[str, Job] = {}
+        self._jobs: dict[str, Job] = {}  # by the name that their settings give
         self._checked: set[str] = set()
         self._configs: dict[str, Tree] = {}
         self._inputs: dict[str, Job | None] = {}  # None while it is being planned
@@ -166,20 +189,29 @@ class Planner:
             options = {key.replace("-", "_"): value for key, value in options.items() if value is not None}
         options = self._filled(options, needs)
         layers = [*(flatten(self._config(config)) for config in configs), options]
-        deciding = [{key: layer[key] for key in layer.keys() - EXECUTION} for layer in layers]
+        name = f"{slug}-{self._hash(command, layers, decides_result if fit else lambda key: key not in EXECUTION)}"
+        if name not in self._jobs:
+            own = finished.readings(command, self._merged(configs, options))
+            readings = [*dict.fromkeys([*own, *(reading for need in needs for reading in need.readings)])]
+            # What an unfinished job has left so far is nobody's input yet.
+            coming = [json.dumps(str(need.folder))[1:-1] for need in with_needs(needs) if not need.finished]
+            inputs = _gathered([r for r in readings if not any(folder in r for folder in coming)], self._read)
+            first = f"{slug}-{self._hash(command, layers, lambda key: key not in FIRST_EXECUTION)}" if fit else name
+            folder, changed = self._folders.choose([name, first], inputs)
+            given = [part for config in configs for part in ("--config", config)]
+            arguments = [*command, *given, *_flags(options | {"out": str(folder)}, fit)]
+            if not fit and (asked := json.dumps([command[0], options])) not in self._checked:
+                _check(arguments)
+                self._checked.add(asked)
+            read = {config: self._config(config) for config in configs}
+            self._jobs[name] = Job(folder, arguments, [*dict.fromkeys(needs)], gpus, read, readings, inputs, changed)
+        return self._jobs[name]
+
+    def _hash(self, command: list[str], layers: Sequence[Tree], decides: Callable[[str], bool]) -> str:
+        deciding = [{key: value for key, value in layer.items() if decides(key)} for layer in layers]
         # Without the root, so that a study's folder can be moved.
         identity = json.dumps([command, deciding], sort_keys=True).replace(json.dumps(f"{self.root}/")[1:-1], "")
-        digest = hashlib.sha256(identity.encode()).hexdigest()[:10]
-        folder = self.root / f"{slug}-{digest}"
-        if folder.name not in self._jobs:
-            named = [part for config in configs for part in ("--config", config)]
-            arguments = [*command, *named, *_flags(options | {"out": str(folder)}, fit)]
-            if not fit and (given := json.dumps([command[0], options])) not in self._checked:
-                _check(arguments)
-                self._checked.add(given)
-            read = {config: self._config(config) for config in configs}
-            self._jobs[folder.name] = Job(folder, arguments, [*dict.fromkeys(needs)], gpus, read)
-        return self._jobs[folder.name]
+        return hashlib.sha256(identity.encode()).hexdigest()[:10]
 
     def _config(self, path: str) -> Tree:
         if path not in self._configs:
@@ -209,6 +241,10 @@ class Planner:
         if isinstance(value, list):
             return [self._filled(inner, needs) for inner in value]
         return REFERENCE.sub(folder, value) if isinstance(value, str) else value
+
+
+def _gathered(readings: Sequence[Reading], read: Callable[[Reading], Inputs]) -> Inputs:
+    return {name: content for reading in readings for name, content in read(reading).items()}
 
 
 def _backbone_config(backbone: str) -> str:

@@ -14,7 +14,8 @@ from tqdm import tqdm
 from geoscaffold import cli
 from geoscaffold.cli.yamlfiles import locate, read_yaml
 from geoscaffold.errors import InputError
-from geoscaffold.files import write_text
+from geoscaffold.provenance import Provenance, named
+from geoscaffold.studies.finished import mark
 from geoscaffold.studies.plan import Job
 from geoscaffold.workers import cores
 
@@ -111,7 +112,7 @@ class Runner:
 
     def _end(self, job: Job, fault: str | None) -> None:
         if fault is None:
-            write_text(job.marker, "")
+            mark(job.folder, job.read_inputs() | job.inputs)
         else:
             self.failures[job] = f"{job.folder.name}: {fault}"
         tqdm.write(f"Finished {job.folder.name}" if fault is None else f"Failed {self.failures[job]}")
@@ -119,14 +120,14 @@ class Runner:
 
 
 def _edited(job: Job) -> str | None:
-    """A config that no longer says what the job's folder was named for."""
+    """The config or inputs that are no longer what the job's folder was named for."""
     for name, tree in job.configs.items():
         try:
             if read_yaml(locate(name)) != tree:
                 return name
         except InputError:
             return name
-    return None
+    return named(Provenance(inputs=job.read_inputs()).differences(Provenance(inputs=job.inputs).record())) or None
 
 
 def _run_here(job: Job) -> str | None:

@@ -9,16 +9,19 @@ from typing import Annotated
 from cyclopts import Parameter
 
 from geoscaffold.errors import InputError, refuse_without, require_positive
-from geoscaffold.files import MANIFEST, claim, read_manifest, taking_paths, write_json, write_text
+from geoscaffold.files import MANIFEST, read_manifest, taking_paths, write_json, write_text
+from geoscaffold.outputs import Kind, Output, claim, exactly
+from geoscaffold.provenance import Provenance, named
 from geoscaffold.studies import tables
 from geoscaffold.studies.compare import KIND, VERSION, Results, compare
 from geoscaffold.studies.design import Design, read_design
-from geoscaffold.studies.plan import Cell, Job, Planner, script, unfinished
+from geoscaffold.studies.finished import mark
+from geoscaffold.studies.plan import Cell, Job, Planner, script, unfinished, with_needs
 from geoscaffold.studies.runner import Runner, visible_gpus
 from geoscaffold.text import counted
 
 RESULTS = "results.json"
-OWNED = (RESULTS, "table.md", "table.tex", "table.csv", "plot.png")
+TABLES = Kind(KIND, VERSION, exactly(r"table\.(md|tex|csv)", r"plot\.png", RESULTS))
 READ = ("--episodes", "--scenes", "--gt", "--questions", "--videos")  # the options that name files to be read
 
 
@@ -48,11 +51,12 @@ def study(
         commands: Print the commands that are still to run, for a scheduler, and do nothing else.
         tables_only: Write the tables from the cells that are finished, and run nothing.
         in_process: Run the commands one by one in this process. It saves seconds each, but a crash ends the study.
-        overwrite: Replace tables that hold cells which the study no longer has. No model or score is deleted.
+        overwrite: Replace tables that hold cells which the study no longer has, as after an input has changed. No
+            model or score is deleted.
     """
     require_positive(jobs=jobs)
     if commands:
-        refuse_without("a study that is run, not --commands", tables_only=tables_only, overwrite=overwrite)
+        refuse_without("a study that is run, not --commands", tables_only=tables_only)
     if commands or tables_only:
         refuse_without("a study that is run", jobs=jobs, in_process=in_process)
     if in_process:
@@ -60,7 +64,7 @@ def study(
     design = read_design(config, changes)
     design = replace(design, out=Path(out or design.out).absolute())
     try:
-        cells = Planner(design).cells()
+        cells = Planner(design, overwrite).cells()
     except InputError as error:
         raise InputError(f"{config}: {error}") from None
     todo = [] if tables_only else unfinished(cells)
@@ -71,12 +75,18 @@ def study(
     _check_runnable(design, todo, gpus, in_process)
 
     folder = design.out / "tables" / design.name
-    with _claim(folder, cells, overwrite):
+    with _claim(folder, cells, overwrite) as output:
+        for job in with_needs(cell.job for cell in cells):
+            if job.finished:
+                mark(job.folder, job.inputs)
         done = sum(cell.job.finished for cell in cells)
         print(f"{counted(len(cells), 'cell')}, {done:,} finished; {counted(len(todo), 'command')} to run.")
         failures = Runner(todo, design.out / "logs", gpus, jobs or max(1, len(gpus)), in_process).run()
         results = compare(design, cells, {job.folder: fault for job, fault in failures.items()})
-        _write(folder, design, results)
+        if not output.replacing or any(row["scores"] for row in results["rows"]):
+            _write(output, design, results)
+        else:
+            print(f"No cell has a result, so the tables in {folder} are unchanged.")
     if results["missing"] and not tables_only:
         causes = "\n".join(dict.fromkeys(cell["cause"] for cell in results["missing"]))
         raise InputError(
@@ -101,27 +111,29 @@ def _check_runnable(design: Design, todo: Sequence[Job], gpus: Sequence[str], in
                 raise InputError(f"{value}: does not exist, but the study would give it to `{job.arguments[0]}`.")
 
 
-def _claim(folder: Path, cells: Sequence[Cell], overwrite: bool) -> AbstractContextManager[None]:
+def _claim(folder: Path, cells: Sequence[Cell], overwrite: bool) -> AbstractContextManager[Output]:
     """Tables may grow by more seeds or variants. Only `overwrite` lets them lose a result."""
     names = sorted({cell.job.folder.name for cell in cells})
     earlier = read_manifest(folder, KIND, VERSION)["cells"] if (folder / MANIFEST).exists() else []
     scores = cells[0].job.folder.parent
     lost = [name for name in set(earlier) - set(names) if (scores / name).exists()]
     if lost and (folder / RESULTS).exists() and not overwrite:
+        changed = [*dict.fromkeys(name for job in with_needs(cell.job for cell in cells) for name in job.changed)]
+        cause = f", since they were made with different {named(changed)}" if changed else ""
         raise InputError(
-            f"{folder}: holds tables of {counted(len(lost), 'cell')} that this study no longer has. "
+            f"{folder}: holds tables of {counted(len(lost), 'cell')} that this study no longer has{cause}. "
             "Give it another name with --set name=NAME, or pass --overwrite to replace them."
         )
-    return claim(folder, KIND, VERSION, {"cells": names}, overwrite, unfinished=True, owns=OWNED)
+    return claim(folder, TABLES, Provenance({"cells": names}), overwrite=True)
 
 
-def _write(folder: Path, design: Design, results: Results) -> None:
+def _write(output: Output, design: Design, results: Results) -> None:
     from geoscaffold.studies.plot import plot
 
-    table = tables.tabulate(design, results)
-    write_json(folder / RESULTS, results)
-    write_text(folder / "table.md", tables.as_markdown(table))
-    write_text(folder / "table.tex", tables.as_latex(table))
-    write_text(folder / "table.csv", tables.as_csv(design, results))
-    plot(folder / "plot.png", design, results)
+    folder, table = output.folder, tables.tabulate(design, results)
+    output.write(folder / RESULTS, write_json, results)
+    output.write(folder / "table.md", write_text, tables.as_markdown(table))
+    output.write(folder / "table.tex", write_text, tables.as_latex(table))
+    output.write(folder / "table.csv", write_text, tables.as_csv(design, results))
+    output.write(folder / "plot.png", plot, design, results)
     print(f"\n{tables.as_text(table)}\nTables: {folder}")

@@ -1,6 +1,5 @@
 """Exports and checkpoints alike, as agents to evaluate and as things to describe."""
 
-import hashlib
 from pathlib import Path
 from typing import Any
 
@@ -8,7 +7,7 @@ import numpy as np
 import torch
 
 from geoscaffold import bundle
-from geoscaffold.files import sha256
+from geoscaffold.digests import of_files
 from geoscaffold.navigator import Navigator, default_device
 from geoscaffold.policy import Outputs, Policy
 from geoscaffold.training.checkpoints import HEADER, LAST, damaged_files, read_checkpoint
@@ -47,11 +46,17 @@ def load_navigator(
 
 
 def fingerprint(path: Path) -> str:
-    """A hash of the weights and settings, which stays the same when they are moved."""
+    """A hash of the weights and settings, which stays the same when they are moved.
+
+    A sharded checkpoint's own file stands for its shards, to which each save gives a new name.
+    """
+    return of_files(model_files(path)).digest
+
+
+def model_files(path: Path) -> list[Path]:
     path = path / LAST if (path / LAST).exists() else path
     folder = path if is_checkpoint(path) else bundle.locate(path)
-    files = [path] if path.is_file() else bundle.own_files(folder, ".safetensors", ".json")
-    return hashlib.sha256("".join(map(sha256, files)).encode()).hexdigest()
+    return [path] if path.is_file() else bundle.own_files(folder, ".safetensors", ".json")
 
 
 def describe(path: Path) -> dict[str, Any]:

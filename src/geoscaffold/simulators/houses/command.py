@@ -5,7 +5,9 @@ from pathlib import Path
 from typing import Literal
 
 from geoscaffold.errors import InputError, require_positive, unknown
-from geoscaffold.files import claim, taking_paths
+from geoscaffold.files import taking_paths
+from geoscaffold.outputs import Kind, claim
+from geoscaffold.provenance import Provenance
 from geoscaffold.rig import Rig, named_rig
 from geoscaffold.workers import cores
 
@@ -38,7 +40,7 @@ def houses(
     """Generate furnished houses, with episodes, ground truth and questions for train, val_seen and val_unseen.
 
     Args:
-        out: Gets `scenes/`, `videos/` and a folder for each split. The same command resumes an interrupted run.
+        out: Gets `scenes/`, `videos/` and a folder for each split. The same command makes what is missing.
         train_houses: Houses for train and val_seen.
         unseen_houses: Houses for val_unseen.
         episodes_per_house: Training episodes in each training house.
@@ -83,7 +85,7 @@ def houses(
     if routes not in ("long", "short"):
         raise unknown("kind of route", routes, ("long", "short"))
 
-    from geoscaffold.simulators.houses.dataset import OWNED, Order, build
+    from geoscaffold.simulators.houses.dataset import Order, build, written
     from geoscaffold.simulators.houses.questions import Quota
 
     seen, unseen = _deal(val_seen_episodes, train_houses), _deal(val_unseen_episodes, unseen_houses)
@@ -95,12 +97,15 @@ def houses(
         orders.append(Order(f"train_{seed}_{i:04}", {"val_seen": n, "train": episodes_per_house}, quotas))
     orders += [Order(f"unseen_{seed}_{i:04}", {"val_unseen": n}, {"val_unseen": few}) for i, n in enumerate(unseen)]
     asking = {"tours": tours, "grounding_questions": grounding_questions, "question_rig": asdict(rig)}
-    with claim(out, KIND, VERSION, counts | asking | {"routes": routes, "seed": seed}, overwrite, owns=OWNED):
-        build(out, orders, routes, workers)
+    job = Provenance(counts | asking | {"routes": routes, "seed": seed})
+    with claim(out, Kind(KIND, VERSION, written), job, overwrite) as output:
+        edited = build(output, orders, routes, workers)
     print(
         f"{out}: {len(orders)} houses with {routes} routes; {train_episodes} train, {val_seen_episodes} val_seen "
         f"and {val_unseen_episodes} val_unseen episodes."
     )
+    for path in edited:
+        print(f"{path} has been edited since, and is left as it is.")
 
 
 def _camera(text: str) -> Rig:
