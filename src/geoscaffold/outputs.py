@@ -147,7 +147,7 @@ def discard(folder: Path, kind: Kind) -> None:
     """Delete the results in a folder, if it has any."""
     if (folder / MANIFEST).exists():
         with claim(folder, kind, Provenance(), overwrite=True) as output:
-            output.replace()
+            output.clear()
 
 
 def _manifest(folder: Path, kind: Kind) -> dict[str, Any]:

@@ -132,6 +132,28 @@ def test_wrong_models_are_refused_before_anything_is_replaced(cli, tmp_path, dep
     assert open_trajectories(tmp_path / "data").targets == {"depth"}
 
 
+def test_only_the_walk_whose_frames_changed_is_estimated_again(cli, tmp_path, depth_anything, monkeypatch):
+    model, data = shutil.copytree(depth_anything, tmp_path / "model"), video(tmp_path / "data", FRAMES[:2])
+    shutil.copytree(data / "walk", data / "other")
+    [record] = json.loads((data / "annotations.json").read_text())
+    (data / "annotations.json").write_text(json.dumps([record, record | {"video": "other"}]))
+    cli(*(command := ("annotate", data, "--targets", "depth", "--depth-model", model)))
+    Image.fromarray(FRAMES[0]).save(data / "other" / "rgb" / "2.png")
+    with pytest.raises(InputError, match="other frames than 1 of the trajectories have now, such as other"):
+        cli("check", data)
+    shown, depth = [], models.MetricDepth.depth
+    monkeypatch.setattr(models.MetricDepth, "depth", lambda own, frames: shown.extend(frames) or depth(own, frames))
+    cli(*command)
+    cli("check", data)
+    assert len(shown) == 2
+    np.testing.assert_allclose(*open_trajectories(data).target("depth", 1, [0, 1]), atol=2e-3)
+    (model / "config.json").write_text(
+        (model / "config.json").read_text().replace('"max_depth": 20', '"max_depth": 80')
+    )
+    with pytest.raises(InputError, match=f"different {model}"):
+        cli(*command)
+
+
 def stock_mask(frame, phrases, detector, segmenter):
     """One frame and one prompt at a time, as the models' documentation shows."""
     image, processor = Image.fromarray(frame), hf.AutoProcessor.from_pretrained(detector)

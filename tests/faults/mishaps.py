@@ -5,17 +5,17 @@ import io
 import multiprocessing
 import os
 import resource
-import shutil
 import signal
 import sys
 import threading
 import time
 from contextlib import redirect_stderr, redirect_stdout
+from fnmatch import fnmatch
 from pathlib import Path
 from typing import NamedTuple
 
 import torch
-from formats.record import COMMANDS, PLACE, contents, printed
+from formats.record import COMMANDS, PLACE, contents, copy_of, printed
 from scale.ranks import PRELOAD
 from tqdm import tqdm
 
@@ -59,7 +59,7 @@ evaluate: {rig: small, baselines: false, report: false}
 
 def lay_out(folder):
     """The inputs of `LONG`, in a new folder that becomes the current one."""
-    os.chdir(shutil.copytree(STORED, folder))
+    os.chdir(copy_of(STORED, folder))
     Path("grid.yaml").write_text(GRID)
     printed("collect", *PLACE, "--out", "bare", "--rig", "small", "--no-targets", "--workers", 1)
     OUT.parent.mkdir()
@@ -73,7 +73,10 @@ class Ended(NamedTuple):
 
 
 class Process:
-    """Gets `sent` just before its change number `at` to `OUT`, and cannot grow a file beyond `largest` bytes."""
+    """Gets `sent` just before its change number `at` to `OUT`, and cannot grow a file beyond `largest` bytes.
+
+    With `at` as a pattern and a number, only the files that take a place of that pattern under `OUT` are counted.
+    """
 
     def __init__(self, command, at=None, sent=signal.SIGKILL, largest=None):
         self._reader, writer = CONTEXT.Pipe(duplex=False)
@@ -95,6 +98,7 @@ class Process:
 
 def _run(arguments, at, sent, largest, parent):
     changes, removing, disk = 0, "", str(OUT.parent.absolute())
+    pattern, at = at if isinstance(at, tuple) else (None, at)
 
     def count(event, details):
         nonlocal changes, removing
@@ -102,7 +106,8 @@ def _run(arguments, at, sent, largest, parent):
             removing = details[0]
         elif event in ("os.rename", "os.remove", "os.rmdir"):
             path = Path(details[0] if details[-1] == -1 else removing).absolute()
-            if path.is_relative_to(disk) and path.exists():
+            placed = event == "os.rename" and fnmatch(os.path.relpath(details[1], OUT), pattern or "")
+            if path.is_relative_to(disk) and path.exists() and (placed or not pattern):
                 changes += 1
                 if changes == at:
                     _signal_all(sent)
@@ -141,7 +146,7 @@ def outcome():
     """What `OUT` holds, litter included, apart from how the work was split and when it was done."""
     found = {}
     for path in sorted(OUT.parent.rglob("*")):
-        if path.is_dir() or path.name in (".lock", ".gate") or path.name.startswith("events.out"):
+        if path.is_dir() or path.name in (".lock", ".gate") or path.name.startswith(("events.out", ".written.")):
             continue
         if path.suffix == ".ckpt" and not path.name.startswith("."):
             checkpoint = torch.load(path)

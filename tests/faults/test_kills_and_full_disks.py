@@ -12,11 +12,24 @@ from formats.record import printed
 from mishaps import LONG, OUT, Process, outcome, passes_check, pieces
 
 from geoscaffold.errors import InputError
+from geoscaffold.ledger import LEDGER, Ledger
 
 EVERYWHERE = os.environ.get("GEOSCAFFOLD_SLOW") == "1"
+UNRECORDED = "manifest.json", "README.md"
 MUON = (*LONG["policy"], "--model.optimizer.muon", "true")
-# The change before which a kill is most telling, counted back from the last.
-TELLING = {"houses": 3, "annotate": 3, "tokenizer": 2, "export": 7, "int8": 7, "evaluate": 2, "answer": 1, "study": 8}
+# The file before which a kill is most telling.
+TELLING = {
+    "houses": ("val_unseen/val_unseen.json.gz", 1),
+    "collect": ("[!.]*.arrow", 2),
+    "annotate": ("replay/[!.]*.arrow", 2),
+    "export": ("methods.safetensors", 1),
+    "evaluate": ("videos/[!.]*.mp4", 2),
+    "answer": ("summary.json", 1),
+    "study": ("scores/*/.finished", 2),
+    "fit": ("checkpoints/last.ckpt", 2),
+}
+
+HALF_DELETED = {"houses": 22, "annotate": 6, "evaluate": 6}
 
 
 @cache
@@ -27,6 +40,13 @@ def unbroken(command):
     found = outcome(), ended.changes, max(path.stat().st_size for path in OUT.rglob("*") if path.is_file())
     shutil.rmtree(OUT)
     return found
+
+
+def strays():
+    """The results that their folder's ledger does not vouch for."""
+    ledgers = [Ledger(path.parent) for path in OUT.rglob(LEDGER)]
+    ours = {path for ledger in ledgers for path in set(ledger.recorded()) - set(ledger.changed(ledger.recorded()))}
+    return {path for path in OUT.rglob("[!.]*") if path.is_file() and path.name not in UNRECORDED} - ours
 
 
 def assert_resumes(command, whole):
@@ -42,6 +62,7 @@ def assert_resumes(command, whole):
     assert ended.status == 0, ended.errors
     assert outcome() == whole
     assert finished.items() <= pieces().items()
+    assert command[0] == "fit" or not strays()
     shutil.rmtree(OUT)
 
 
@@ -49,8 +70,7 @@ def assert_resumes(command, whole):
 def test_a_killed_command_resumes_to_the_same_result(name):
     command = LONG.get(name, MUON)
     whole, changes, _ = unbroken(command)
-    telling = 4 if command[0] == "fit" else changes - TELLING.get(name, 0)  # a run then has one step saved
-    for at in range(1, changes + 1) if EVERYWHERE else [telling]:
+    for at in range(1, changes + 1) if EVERYWHERE else [TELLING[command[0]]]:
         assert Process(command, at).wait().status == -signal.SIGKILL
         assert_resumes(command, whole)
 
@@ -68,7 +88,7 @@ def test_a_write_that_fails_is_explained_and_the_command_resumes(name):
 
 @pytest.mark.parametrize("sent", [signal.SIGINT, signal.SIGTERM])
 def test_a_stopped_collect_keeps_the_walk_that_it_was_saving(sent):
-    assert Process(LONG["collect"], 2, sent).wait().status == 128 + sent
+    assert Process(LONG["collect"], ("[!.]*.arrow", 1), sent).wait().status == 128 + sent
     assert len(pieces()) == 1
 
 
@@ -76,7 +96,7 @@ def test_a_stopped_collect_keeps_the_walk_that_it_was_saving(sent):
 def test_a_stopped_run_saves_its_step(name, sent):
     whole, *_ = unbroken(LONG[name])
     rarely = "--checkpoint.every_minutes", 30, "--checkpoint.keep_every_steps", 2, "--data.workers", 1
-    assert Process((*LONG[name], *rarely), 3, sent).wait().status == 128 + sent
+    assert Process((*LONG[name], *rarely), ("checkpoints/step-2.ckpt", 1), sent).wait().status == 128 + sent
     assert torch.load(OUT / "checkpoints/last.ckpt")["global_step"] == 2
     (OUT / "checkpoints/step-2.ckpt").unlink()
     assert_resumes(LONG[name], whole)
@@ -85,7 +105,7 @@ def test_a_stopped_run_saves_its_step(name, sent):
 @pytest.mark.parametrize("name", ["houses", "annotate", "evaluate"])
 def test_results_that_a_killed_overwrite_half_deleted_do_not_pass_for_whole(name):
     whole, *_ = unbroken(LONG[name])
-    for at in range(2, 30) if EVERYWHERE else [3]:
+    for at in range(2, 50) if EVERYWHERE else [HALF_DELETED[name]]:
         printed(*LONG[name])
         Process((*LONG[name], "--overwrite"), at).wait()
         assert_resumes(LONG[name], whole)
@@ -99,6 +119,6 @@ def test_a_full_disk_does_not_cost_the_export_that_was_there():
 
 
 def test_a_half_moved_export_says_so():
-    Process(LONG["export"], 5).wait()
+    Process(LONG["export"], TELLING["export"]).wait()
     with pytest.raises(InputError, match="is an unfinished export"):
         printed("navigate", OUT, "frames", "--instruction", "Stop.")

@@ -63,7 +63,7 @@ def test_replacing_results_keeps_what_the_command_did_not_make(command, folder, 
 def test_a_replaced_export_keeps_none_of_its_own_files():
     printed("export", "policy", "--out", "int8", "--overwrite")
     replaced, new = ({path.name for path in Path(name).iterdir()} for name in ("int8", "policy/export"))
-    assert replaced == new | {"sha256sums.txt"}
+    assert replaced == new | {"sha256sums.txt", ".written.txt"}
 
 
 @pytest.mark.parametrize(("sent", "saved"), [(signal.SIGKILL, 0), (signal.SIGTERM, 2), (signal.SIGINT, 2)])

@@ -49,6 +49,13 @@ COMMANDS = {
 FURTHER = "--trainer.max_steps", 6
 
 
+def copy_of(stored, folder):
+    """With one date for every file. The first release's results go by dates, which a checkout sets in any order."""
+    for path in Path(shutil.copytree(stored, folder)).rglob("*"):
+        os.utime(path, (1e9, 1e9))
+    return folder
+
+
 def printed(*arguments):
     with redirect_stdout(io.StringIO()) as said:
         run(list(map(str, arguments)))

@@ -3,11 +3,10 @@
 import gzip
 import hashlib
 import json
-import shutil
 from pathlib import Path
 
 import pytest
-from formats.record import COMMANDS, FURTHER, printed
+from formats.record import COMMANDS, FURTHER, copy_of, printed
 from PIL import Image
 
 from geoscaffold.data.sources import open_trajectories
@@ -18,7 +17,7 @@ STORED = Path(__file__).with_name("v1")
 
 @pytest.fixture(autouse=True)
 def within_a_copy(tmp_path, monkeypatch):
-    monkeypatch.chdir(shutil.copytree(STORED, tmp_path / "v1"))
+    monkeypatch.chdir(copy_of(STORED, tmp_path / "v1"))
 
 
 def report(path):

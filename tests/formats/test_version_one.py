@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-from formats.record import COMMANDS, FURTHER, PLACE, contents, movement, printed, probabilities
+from formats.record import COMMANDS, FURTHER, PLACE, contents, copy_of, movement, printed, probabilities
 
 from geoscaffold.errors import InputError
 
@@ -18,7 +18,7 @@ SCORES = "episodes", "sr", "spl", "ne", "os", "ndtw", "sdtw"
 
 @pytest.fixture(autouse=True)
 def within_a_copy(tmp_path, monkeypatch):
-    monkeypatch.chdir(shutil.copytree(STORED, tmp_path / "v1"))
+    monkeypatch.chdir(copy_of(STORED, tmp_path / "v1"))
 
 
 def read(path):

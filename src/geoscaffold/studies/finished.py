@@ -1,6 +1,7 @@
 """The mark of a finished job, which holds the digests of all that the job and those before it read."""
 
 import json
+import os
 import re
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
@@ -83,10 +84,13 @@ def mark_text(inputs: Inputs, earlier: Mapping[str, str] | None = None) -> str:
 
 
 def mark(folder: Path, inputs: Inputs) -> None:
-    """Mark a job as finished, or add to its mark the inputs that it does not know yet."""
-    earlier = _record(folder).get("inputs") if (folder / FINISHED).exists() else None
-    if earlier is None or inputs.keys() - earlier.keys():
-        write_text(folder / FINISHED, mark_text(inputs, earlier))
+    """Mark a job as finished, or add to its mark the inputs that it does not know yet, and keep the mark's date."""
+    if not (marker := folder / FINISHED).exists():
+        write_text(marker, mark_text(inputs))
+    elif inputs.keys() - (earlier := _record(folder).get("inputs", {})).keys():
+        status = marker.stat()
+        write_text(marker, mark_text(inputs, earlier))
+        os.utime(marker, ns=(status.st_atime_ns, status.st_mtime_ns))
 
 
 class Folders:
@@ -99,13 +103,16 @@ class Folders:
             self._by_name[AGAIN.sub("", f"{folder.parent.name}/{folder.name}")].append(folder)
 
     def choose(self, names: Sequence[str], inputs: Inputs) -> tuple[Path, list[str]]:
-        """The folder of a job that may have any of these `names`, and the inputs that rule out finished ones."""
+        """The folder of a job that may have any of these `names`, and the inputs that rule out finished ones.
+
+        Where inputs are missing and several folders could be meant, it is the one with the latest mark.
+        """
         found = [folder for name in dict.fromkeys(names) for folder in self._by_name.get(name, [])]
         dates = {folder: (folder / FINISHED).stat().st_mtime for folder in found if (folder / FINISHED).exists()}
         now, changed, doubts = Provenance(inputs=inputs), [], []
         for folder in sorted(dates, key=dates.__getitem__, reverse=True):
             if not (differences := now.differences(record := _record(folder), dates[folder])):
-                return folder, []
+                return folder, changed
             changed += differences
             doubts += [] if now.differences(record) else [(folder, differences)]
         changed = [*dict.fromkeys(changed)]

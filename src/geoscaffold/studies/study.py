@@ -79,6 +79,8 @@ def study(
         for job in with_needs(cell.job for cell in cells):
             if job.finished:
                 mark(job.folder, job.inputs)
+                if job.changed:  # its inputs are back, so it is the latest again
+                    job.marker.touch()
         done = sum(cell.job.finished for cell in cells)
         print(f"{counted(len(cells), 'cell')}, {done:,} finished; {counted(len(todo), 'command')} to run.")
         failures = Runner(todo, design.out / "logs", gpus, jobs or max(1, len(gpus)), in_process).run()

@@ -29,7 +29,8 @@ EVERY_TARGET = (*TARGETS, "pose")
 # As in `bundle` and `checkpoints`, which take seconds to import.
 EXPORT, LAST = "geoscaffold.json", Path("checkpoints", "last.ckpt")
 DATA, MODELS = ("data.sources", "data.questions"), ("weights", ".tokenizer", ".init_from")  # settings, and their ends
-MODEL_FILES = "*.json", "*.safetensors", "*.bin", "*.txt", "*.model", "*.jinja"
+WEIGHT_FILES = "*.safetensors", "pytorch_model*.bin"
+MODEL_FILES = *WEIGHT_FILES, "*.json", "merges.txt", "vocab.txt", "*.model", "*.jinja"
 
 
 def content_of(path: Path, targets: Sequence[str] = EVERY_TARGET) -> Content:
@@ -45,7 +46,7 @@ def content_of(path: Path, targets: Sequence[str] = EVERY_TARGET) -> Content:
         from geoscaffold.training.agents import model_files
 
         return of_files(model_files(path))
-    if (path / "config.json").is_file():
+    if (path / "config.json").is_file() and matching(path, WEIGHT_FILES):
         return of_files(sorted(matching(path, MODEL_FILES)))
     header = read_json(path / MANIFEST) if (path / MANIFEST).is_file() else None
     is_store = isinstance(header, dict) and header.get("kind") == STORE.name
