@@ -118,6 +118,17 @@ def atomic(path: Path) -> Iterator[Path]:
         scratch.replace(path)
 
 
+def sweep(folder: Path) -> None:
+    """Delete the scratch files that killed runs left, but not behind links or in folders that other commands lock."""
+    for parent, folders, files in os.walk(folder):
+        if parent != str(folder) and {LOCK, MANIFEST} & {*files}:
+            folders.clear()
+            continue
+        for name in (*folders, *files):
+            if re.match(rf"{re.escape(PARTIAL)}\d+-", name):
+                remove(Path(parent, name))
+
+
 def sync(path: Path) -> None:
     """Wait until a file, or every file under a folder, is on the disk."""
     for written in path.rglob("*") if path.is_dir() else [path]:

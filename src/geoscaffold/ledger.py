@@ -90,9 +90,11 @@ class Ledger:
 
     def move(self, moves: Mapping[Path, Path]) -> None:
         """Give whole files their places. What lies there and is not ours is set aside."""
-        for path in self.changed(moves.values()):
-            self.set_aside(path)
-        self._append({path: self._mark(scratch) for scratch, path in moves.items()})
+        marks = {path: self._mark(scratch) for scratch, path in moves.items()}
+        for path in self.changed(marks):
+            if not self._fits(path, [marks[path]]):  # else nothing would be lost
+                self.set_aside(path)
+        self._append(marks)
         for scratch, path in moves.items():
             path.parent.mkdir(parents=True, exist_ok=True)
             scratch.replace(path)

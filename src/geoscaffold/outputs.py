@@ -18,14 +18,12 @@ from typing import Any
 from geoscaffold.digests import Content
 from geoscaffold.errors import InputError
 from geoscaffold.files import (
-    LOCK,
     MANIFEST,
-    PARTIAL,
     check_format,
     locked,
     matching,
     read_json,
-    remove,
+    sweep,
     write_json,
 )
 from geoscaffold.ledger import Ledger
@@ -117,7 +115,8 @@ def claim(
             _refuse_another(folder, job, earlier, results)
             manifest["inputs"] = earlier.get("inputs", {}) | manifest["inputs"]
             manifest |= {ADOPTED: True} if is_adopted(earlier) else {}
-        _sweep(folder)
+        (folder / NEXT).unlink(missing_ok=True)
+        sweep(folder)
         if unrecorded and results:
             output.add(*unrecorded)
         elif recorded and not results:
@@ -184,15 +183,3 @@ def another_job(folder: Path, differences: list[str]) -> str:
         f"{folder}: holds earlier results made with different {named(differences)}. "
         "Choose another folder, or pass --overwrite to replace them."
     )
-
-
-def _sweep(folder: Path) -> None:
-    """Delete what killed runs left half written, but not behind links or in folders that other commands claim."""
-    (folder / NEXT).unlink(missing_ok=True)
-    for parent, folders, files in os.walk(folder):
-        if parent != str(folder) and {LOCK, MANIFEST} & {*files}:
-            folders.clear()
-            continue
-        for name in (*folders, *files):
-            if re.match(rf"{re.escape(PARTIAL)}\d+-", name):
-                remove(Path(parent, name))

@@ -75,7 +75,7 @@ class Ended(NamedTuple):
 class Process:
     """Gets `sent` just before its change number `at` to `OUT`, and cannot grow a file beyond `largest` bytes.
 
-    With `at` as a pattern and a number, only the files that take a place of that pattern under `OUT` are counted.
+    With `at` as a pattern and a number, only changes to the paths under `OUT` that match it are counted.
     """
 
     def __init__(self, command, at=None, sent=signal.SIGKILL, largest=None):
@@ -98,7 +98,7 @@ class Process:
 
 def _run(arguments, at, sent, largest, parent):
     changes, removing, disk = 0, "", str(OUT.parent.absolute())
-    pattern, at = at if isinstance(at, tuple) else (None, at)
+    pattern, at = at if isinstance(at, tuple) else ("*", at)
 
     def count(event, details):
         nonlocal changes, removing
@@ -106,8 +106,8 @@ def _run(arguments, at, sent, largest, parent):
             removing = details[0]
         elif event in ("os.rename", "os.remove", "os.rmdir"):
             path = Path(details[0] if details[-1] == -1 else removing).absolute()
-            placed = event == "os.rename" and fnmatch(os.path.relpath(details[1], OUT), pattern or "")
-            if path.is_relative_to(disk) and path.exists() and (placed or not pattern):
+            named = os.path.relpath(details[1] if event == "os.rename" else path, OUT)
+            if path.is_relative_to(disk) and path.exists() and fnmatch(named, pattern):
                 changes += 1
                 if changes == at:
                     _signal_all(sent)

@@ -29,7 +29,7 @@ TELLING = {
     "fit": ("checkpoints/last.ckpt", 2),
 }
 
-HALF_DELETED = {"houses": 22, "annotate": 6, "evaluate": 6}
+HALF_DELETED = {"houses": ("scenes/*", 2), "annotate": ("replay/[!.]*", 2), "evaluate": ("parts/[!.]*", 2)}
 
 
 @cache

@@ -33,7 +33,8 @@ def video_path(out: Path, episode_id: str) -> Path:
 
 
 def _written(folder: Path) -> list[Path]:
-    videos = dict.fromkeys(video_path(folder, row["episode_id"]) for row in saved(folder))
+    rows = saved(folder) if (folder / "videos").exists() else ()
+    videos = dict.fromkeys(video_path(folder, row["episode_id"]) for row in rows)
     others = exactly(PART_NAME, r"submission\.jsonl?", r"report\.html", r"episodes\.jsonl", SUMMARY)(folder)
     return [*filter(Path.is_file, videos), *others]
 

@@ -8,7 +8,7 @@ from geoscaffold.bundle import CHECKSUMS, FILES, HEADER, UNFINISHED, own_files
 from geoscaffold.errors import InputError
 from geoscaffold.export.card import CARD, FRONT, facts
 from geoscaffold.export.edits import renewed, sealed
-from geoscaffold.files import LOCK, locked, matching, read_json, read_text, remove, sync, write_text
+from geoscaffold.files import LOCK, locked, matching, read_json, read_text, remove, sweep, sync, write_text
 from geoscaffold.ledger import GUARD, Ledger
 
 STAGING = ".staging"
@@ -27,6 +27,7 @@ def writing(out: Path, overwrite: bool) -> Iterator[Path]:
             raise InputError(f"{out}: already holds an export. Choose another folder, or pass --overwrite.")
         staging, ledger = out / STAGING, Ledger(out)
         remove(staging)
+        sweep(out)
         try:
             staging.mkdir()
             yield staging

@@ -13,13 +13,13 @@ from typing import Any
 from geoscaffold.cli.yamlfiles import Tree
 from geoscaffold.digests import Content, combined, of_files, of_path
 from geoscaffold.errors import InputError
+from geoscaffold.evaluation.evaluate import BUILT_IN
 from geoscaffold.files import check_format, read_json, write_text
 from geoscaffold.provenance import Provenance, named
 
 KIND, VERSION = "finished job", 1
 FINISHED = ".finished"
 AGAIN = re.compile(r"(?<=-[0-9a-f]{10})_[0-9a-f]{6}$")  # ends the name of a job that was made again for other inputs
-BUILT_IN = ("oracle", "random", "forward")
 
 Inputs = dict[str, Content]
 Reading = str  # a kind of input and its arguments, as JSON

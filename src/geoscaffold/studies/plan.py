@@ -36,11 +36,7 @@ UNTRAINED = {
 EXECUTION = {"workers", "streams", "device", "habitat_python", "habitat_gpu", "habitat_timeout"}
 # All that the first release left out of the name of a `fit`. Its folders keep their names.
 FIRST_EXECUTION = {
-    "out",
-    "data.workers",
-    "model.checkpointing",
-    "checkpoint.every_minutes",
-    "trainer.enable_progress_bar",
+    *("out", "data.workers", "model.checkpointing", "checkpoint.every_minutes", "trainer.enable_progress_bar"),
 }
 
 

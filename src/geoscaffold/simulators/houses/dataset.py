@@ -72,7 +72,7 @@ def build(output: Output, orders: Sequence[Order], routes: str, workers: int) ->
         with scratch_beside(out / "lists") as scratch:
             _gather_questions(out, orders, scratch)
             _gather(out, orders, scratch)
-            _move_in(output, scratch, kept, last=".gz")  # these mark the run as finished
+            _move_in(output, scratch, kept, last=[f"{split}.json.gz" for split in SPLITS])  # which mark it as finished
     output.remove(*(order.part(out) for order in orders))
     return output.changed(sorted(path for path in present if path.parent.name in SPLITS))
 
@@ -99,7 +99,7 @@ def written(out: Path) -> list[Path]:
     rows += [row for path in lists if path.stem.endswith("grounding") and path.is_file() for row in read_jsonl(path)]
     views = rf"views/{HOUSE.pattern}_\w+/\d+\.png"
     paths += [out / "videos" / row["image"] for row in rows if re.fullmatch(views, str(row.get("image")))]
-    return [*paths, *parts, *lists, *(path for split in SPLITS for path in _files(out, split))]
+    return [*paths, *parts, *lists, *(path for split in SPLITS for path in reversed(_files(out, split)))]
 
 
 def _files(out: Path, split: str) -> tuple[Path, Path]:
@@ -128,14 +128,14 @@ def _build_houses(
             records = {split: [_record(route) for route in found] for split, found in made.items()}
             part = {"kind": KIND, "version": VERSION, "questions": questions, **records}
             write_json(order.part(scratch), part, indent=None)
-            _move_in(output, scratch, kept, last=order.part(scratch).name)
+            _move_in(output, scratch, kept, last=[order.part(scratch).name])
         yield order.name
 
 
-def _move_in(output: Output, scratch: Path, kept: frozenset[Path], last: str) -> None:
-    """The files under `scratch` that are not `kept`, with those whose names end in `last` after the others."""
+def _move_in(output: Output, scratch: Path, kept: frozenset[Path], last: list[str]) -> None:
+    """The files under `scratch` that are not `kept`, with those named in `last` after the others."""
     sync(scratch)
-    files = sorted(filter(Path.is_file, scratch.rglob("*")), key=lambda path: (path.name.endswith(last), path))
+    files = sorted(filter(Path.is_file, scratch.rglob("*")), key=lambda path: (path.name in last, path))
     moves = {path: output.folder / path.relative_to(scratch) for path in files}
     output.move({path: place for path, place in moves.items() if place not in kept})
 
