@@ -102,7 +102,7 @@ class PackWriter:
     def __init__(self, folder: Path, shard_bytes: int = SHARD_BYTES) -> None:
         self.output, self.shard_bytes = Output(folder), shard_bytes
         self._rows: list[dict[str, Any]] = []
-        self._bytes, self._since = 0, time.monotonic()
+        self._bytes, self._since, self._has_result = 0, time.monotonic(), False
 
     def __enter__(self) -> Self:
         return self
@@ -125,6 +125,7 @@ class PackWriter:
             self._bytes += sum(len(frame or b"") for frame in frames)
         for name in ADDITIONS:
             row[f"{name}_frames"], row[f"{name}_generator"] = counts[name], generator if counts[name] else None
+        self._has_result = True
         self._append(row)
 
     def skip(self, key: int, name: str, reason: str) -> None:
@@ -137,7 +138,7 @@ class PackWriter:
             self.flush()
 
     def flush(self) -> None:
-        if not (rows := self._rows) or (self.output.replacing and all("skipped" in row for row in rows)):
+        if not (rows := self._rows) or (self.output.replacing and not self._has_result):
             return
         # Named after its rows, so that a shard can only ever be replaced by its equal.
         name = hashlib.blake2b(repr([(row["key"], row.get("skipped")) for row in rows]).encode(), digest_size=10)

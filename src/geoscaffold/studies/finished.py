@@ -109,7 +109,8 @@ class Folders:
         """
         found = [folder for name in dict.fromkeys(names) for folder in self._by_name.get(name, [])]
         dates = {folder: (folder / FINISHED).stat().st_mtime for folder in found if (folder / FINISHED).exists()}
-        now, changed, doubts = Provenance(inputs=inputs), [], []
+        now, doubts = Provenance(inputs=inputs), []
+        changed: list[str] = []
         for folder in sorted(dates, key=dates.__getitem__, reverse=True):
             if not (differences := now.differences(record := _record(folder), dates[folder])):
                 return folder, changed
