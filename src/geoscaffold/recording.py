@@ -17,7 +17,9 @@ import numpy as np
 from PIL import Image
 
 from geoscaffold.errors import InputError
-from geoscaffold.files import MANIFEST, atomic, check_format, claim, matching, read_json, read_manifest, write_json
+from geoscaffold.files import MANIFEST, atomic, check_format, matching, read_json, read_manifest, write_json
+from geoscaffold.outputs import Kind, claim
+from geoscaffold.provenance import Provenance
 from geoscaffold.rig import Action, Rig
 
 KIND, VERSION = "recording", 1
@@ -110,7 +112,7 @@ class Recorder:
             raise InputError(
                 f"{self.folder}: holds recordings with another rig ({', '.join(differences)}). Choose a new folder."
             )
-        self._claim.enter_context(claim(self.folder, KIND, VERSION, self._settings(), owns=OWNED))
+        self._claim.enter_context(claim(self.folder, Kind(KIND, VERSION), Provenance(self._settings())))
         self._claimed, self._count = self._stamp(), max([self._count, *numbers])
 
     def _settings(self) -> dict[str, object]:

@@ -29,19 +29,17 @@ from geoscaffold.cli.planning import Settings, refusal, without_advice
 from geoscaffold.cli.yamlfiles import flatten
 from geoscaffold.errors import InputError
 from geoscaffold.export.folder import discard
-from geoscaffold.files import MANIFEST, claim, read_manifest, write_text
+from geoscaffold.files import MANIFEST, read_manifest, write_text
+from geoscaffold.outputs import Output, claim
+from geoscaffold.provenance import Provenance
 from geoscaffold.training.checkpoints import joined, open_checkpoint, remove_shards, write_checkpoint
+from geoscaffold.training.identity import RUN
 from geoscaffold.training.sharding import Sharded
 
 # How a run is computed may change when it resumes; what it computes may not.
 EXECUTION = {"attention", "compile", "checkpointing", "batch_size", "workers", "val_sources", "val_samples"}
 EXECUTION |= {"feature_cache", "val_questions", "global_batch"}
 KIND, VERSION = "run", 1
-OWNED = (
-    *("checkpoints/step-[0-9]*.ckpt", "checkpoints/last.ckpt"),
-    *("checkpoints/step-[0-9]*.shards", "checkpoints/last.shards"),
-    *("tensorboard/events.out.tfevents.*", "tensorboard/hparams.yaml", "features/*/*.safetensors"),
-    *("config.yaml", "episodic.png", "episodic.json"),
 )
 
 
@@ -134,13 +132,18 @@ class _CommandLine(Settings):
         first = not any(int(os.environ.get(name, 0)) for name in ("RANK", "SLURM_PROCID", "NODE_RANK", "LOCAL_RANK"))
         # A run that failed before its first checkpoint has no results to protect.
         fresh = not any(last.parent.glob("[!.]*.ckpt"))
-        with claim(out, KIND, VERSION, self._recorded(out), overwrite, fresh, owns=OWNED) if first else nullcontext():
+        with claim(out, RUN, Provenance(self._recorded(out)), overwrite or fresh) if first else nullcontext():
             if first:
                 print(self.plan, flush=True)
+                Output(out).replace()
+                Output(out).expect(out / "config.yaml", last)
                 if exported and overwrite:
                     discard(out / "export")
                 write_text(out / "config.yaml", self._dump("yaml"))
-            self.trainer.fit(self.model, datamodule=self.datamodule, ckpt_path=resume)
+            try:
+                self.trainer.fit(self.model, datamodule=self.datamodule, ckpt_path=resume)
+            finally:
+                Output(out).expect(*RUN.written(out))
 
     def _dump(self, format: str) -> str:
         config = self.config.clone()
