@@ -75,9 +75,8 @@ class Rehearsal(Callback):
                 gradients = [_local(weight.grad).flatten() for weight in module.parameters() if weight.grad is not None]
                 found.append(torch.cat([values[:: 1 + len(values) // SAMPLED].float() for values in gradients]))
                 del gradients
-        self.difference = require_agreement(
-            "gradients", *found, 0.5 if self.plan.footprint.half else 0.02, module.fast_path
-        )
+        tolerance = 0.5 if self.plan.footprint.half else 0.02
+        self.difference = require_agreement("gradients", found[0], found[1], tolerance, module.fast_path)
         module.print(f"The fast path's gradients are within {self.difference:.2%} of the plain path's.")
 
     def _run_largest(self, trainer: Trainer, module: Any) -> None:

@@ -40,7 +40,9 @@ class Decision:
 
 
 @dataclass
-class _Walk:
+class Walk:
+    """All that a stream needs to open its next window."""
+
     instruction: str
     long: bool
     actions: bytearray = field(default_factory=bytearray)
@@ -70,7 +72,7 @@ class Navigator:
         self.policy, self.streams = policy, streams
         self.rig, self.device = policy.settings.rig, policy.device
         self.senses = policy.points is not None  # whether each frame must come with depth and pose
-        self._walks: dict[int, _Walk] = {}
+        self.walks: dict[int, Walk] = {}
         self._decoder = Streams(policy, streams, graphs=compile and self.device.type == "cuda")
         self.fast_path_difference = self._warm_up() if compile else None
 
@@ -90,7 +92,7 @@ class Navigator:
         if not 0 <= stream < self.streams:
             raise IndexError(f"This navigator has streams 0 to {self.streams - 1}, not {stream}.")
         prompt = self.policy.dialogue.first_step(instruction, 0)  # refuses a bad one now, not in a batch with others
-        self._walks[stream] = _Walk(check_instruction(instruction), len(prompt) > SHARED_TOKENS)
+        self.walks[stream] = Walk(check_instruction(instruction), len(prompt) > SHARED_TOKENS)
 
     def act(self, rgb: np.ndarray, stream: int = 0, sensors: Sensors | None = None) -> Action:
         """The action for a `(height, width, 3)` uint8 frame. The next call assumes that it was taken."""
@@ -98,7 +100,7 @@ class Navigator:
 
     def override(self, action: int, stream: int = 0) -> None:
         """Say that `action` was taken instead of the last one returned."""
-        self._walks[stream].actions[-1] = Action(action)
+        self.walks[stream].actions[-1] = Action(action)
 
     @torch.inference_mode()
     def decide(
@@ -108,11 +110,11 @@ class Navigator:
 
         `sensors` is read only by a policy that `senses`.
         """
-        if idle := frames.keys() - self._walks.keys():
+        if idle := frames.keys() - self.walks.keys():
             raise RuntimeError(f"Call reset(instruction) before the first frame of stream {min(idle)}.")
         settings = self.policy.settings.dialogue
         fitted = {stream: fit_frame(rgb, self.rig) for stream, rgb in frames.items()}
-        steps = {stream: len(self._walks[stream].actions) for stream in frames}
+        steps = {stream: len(self.walks[stream].actions) for stream in frames}
         looking = [stream for stream, step in steps.items() if step % settings.actions_per_turn == 0]
         scans = self._scan({stream: fitted[stream] for stream in looking}, sensors or {})
         features: dict[int, Tensor] = {}
@@ -124,7 +126,7 @@ class Navigator:
         passes = defaultdict(list)
         for stream, step in steps.items():
             opens = step % settings.window_steps == 0
-            alone = stream if opens and self._walks[stream].long else None
+            alone = stream if opens and self.walks[stream].long else None
             passes[opens, step == 0, stream in features, alone].append(stream)
         decisions = {}
         for (opens, *_), streams in passes.items():
@@ -137,10 +139,10 @@ class Navigator:
                 decisions[stream] = Decision(Action(int(row.argmax())), tuple(row.tolist()), maps)
 
         for stream, decision in decisions.items():
-            self._walks[stream].actions.append(decision.action)
+            self.walks[stream].actions.append(decision.action)
             if stream in features:
                 turn = steps[stream] // settings.actions_per_turn
-                self._remember(self._walks[stream], turn, features[stream], scans.get(stream))
+                self._remember(self.walks[stream], turn, features[stream], scans.get(stream))
         return decisions
 
     def _warm_up(self) -> float:
@@ -152,15 +154,15 @@ class Navigator:
         # PyTorch compiles a size of 1 apart: one stream or several, one token or several.
         walks = [(PROBE, count, settings.window_steps + 1) for count in range(1, streams + 1)]
         with torch.compiler.set_stance("force_eager"):
-            plain = Navigator(self.policy, streams)._walk(walks)
+            plain = Navigator(self.policy, streams)._probe(walks)
         if self.device.type == "cuda":  # the first walk sizes the cache, and the second captures one stream's graphs
             steps = (1 + -(-settings.history // settings.window)) * settings.window_steps
-            self._walk([(LONG_INSTRUCTION, 1, steps), ("go", 1, steps)])
+            self._probe([(LONG_INSTRUCTION, 1, steps), ("go", 1, steps)])
         half = self.policy.backbone.decoder.dtype != torch.float32
         setting = "Navigator.load(..., compile=False), or --no-compile"
-        return require_agreement("logits", plain, self._walk(walks), 0.15 if half else 0.01, setting)
+        return require_agreement("logits", plain, self._probe(walks), 0.15 if half else 0.01, setting)
 
-    def _walk(self, walks: Sequence[tuple[str, int, int]]) -> Tensor:
+    def _probe(self, walks: Sequence[tuple[str, int, int]]) -> Tensor:
         """The logits of made-up walks, each an instruction, a number of streams and a number of steps."""
         logits = []
         for instruction, streams, steps in walks:
@@ -172,7 +174,7 @@ class Navigator:
                 for stream, decision in self.decide(seen, dict.fromkeys(seen, NOTHING)).items():
                     logits.append(decision.logits)
                     self.override(actions[step], stream)
-        self._walks.clear()
+        self.walks.clear()
         return torch.tensor(logits)
 
     def _scan(self, frames: Mapping[int, np.ndarray], sensors: Mapping[int, Sensors]) -> dict[int, Scan]:
@@ -191,7 +193,7 @@ class Navigator:
         dialogue, settings = self.policy.dialogue, self.policy.settings.dialogue
         scripts, history, shown, pasts = [], [], [], []
         for stream in streams:
-            walk = self._walks[stream]
+            walk = self.walks[stream]
             step = len(walk.actions)
             if opens:
                 turns = settings.history_turns(step // settings.actions_per_turn)
@@ -206,7 +208,7 @@ class Navigator:
         visual = {name: torch.stack(seen) for name, seen in ((HISTORY, history), (FRAME, shown)) if seen}
         return self._decoder.extend(streams, scripts, visual, pasts, opens)
 
-    def _remember(self, walk: _Walk, turn: int, features: Tensor, scanned: Scan | None) -> None:
+    def _remember(self, walk: Walk, turn: int, features: Tensor, scanned: Scan | None) -> None:
         kept = self.policy.settings.dialogue.remembered(turn + 1)
         walk.memory = {earlier: stored for earlier, stored in walk.memory.items() if earlier in kept}
         if turn in kept:

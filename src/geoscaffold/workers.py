@@ -44,6 +44,11 @@ class Worker:
         torch.cuda.set_device(self.index % gpus)
         return f"cuda:{self.index % gpus}"
 
+    def sharing(self, wanted: str | None) -> int:
+        """How many workers' models run on this one's `device`."""
+        gpus = count_gpus() if wanted in (None, "cuda") else 0
+        return len(range(self.index % gpus, self.count, gpus)) if gpus else self.count
+
     def gpu(self) -> int | None:
         """This worker's GPU, where there are several."""
         gpus = count_gpus()

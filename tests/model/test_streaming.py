@@ -110,7 +110,7 @@ def test_each_action_costs_one_decoder_pass_and_each_frame_one_encoding():
     navigator = Navigator(policy)
     stream(navigator, INSTRUCTION, *random_walk(40))
     assert calls == {"decoder": 40, "patches": 40 * 48}
-    assert len(navigator._walks[0].memory) <= policy.settings.dialogue.history_buffer
+    assert len(navigator.walks[0].memory) <= policy.settings.dialogue.history_buffer
 
 
 def test_blocked_latents_cannot_reach_the_action():

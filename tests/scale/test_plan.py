@@ -25,6 +25,7 @@ from geoscaffold.cli.planning import Settings, without_advice
 from geoscaffold.data.loading import SampleData
 from geoscaffold.data.sources import open_trajectories
 from geoscaffold.errors import InputError
+from geoscaffold.navigator import Navigator
 from geoscaffold.rig import Rig
 from geoscaffold.studies.design import read_design
 from geoscaffold.studies.plan import Planner, unfinished
@@ -251,3 +252,29 @@ def test_streams_follow_the_memory_that_is_left(monkeypatch):
     assert streams(8.5) == 1 < streams(16) < streams(24) < streams(80) == 16
     assert streams(24, prompt_tokens=12_000) < streams(24)
     assert streams(48, processes=4) < streams(24)
+
+
+@pytest.mark.parametrize(("free", "options", "streams"), [(2**30, (), 1), (2**35, (), 5), (2**30, ("--streams", 3), 3)])
+def test_evaluate_takes_the_streams_that_fit_unless_told(cli, trained, world, monkeypatch, free, options, streams):
+    taken, build = [], Navigator.__init__
+    monkeypatch.setattr(memory, "free_memory", lambda _: (free, 2**36))
+    monkeypatch.setattr(
+        Navigator, "__init__", lambda self, *given: (build(self, *given), taken.append(self.streams))[0]
+    )
+    cli(
+        *("evaluate", trained / "export", "--episodes", world / "train/train.json.gz", "--scenes", world / "scenes"),
+        *("--out", "out", "--limit", 5, "--max-steps", 2, "--no-baselines", "--no-report", "--no-compile", *options),
+    )
+    assert taken == [streams]
+
+
+@pytest.mark.parametrize(("free", "streams"), [(2**30, 1), (2**35, 8)])
+def test_the_server_takes_the_episodes_that_fit(cli, trained, monkeypatch, capsys, free, streams):
+    def stop(navigator, _):
+        raise InputError(f"{navigator.streams} streams")
+
+    monkeypatch.setattr(memory, "free_memory", lambda _: (free, 2**36))
+    monkeypatch.setattr("geoscaffold.serving.engine.Engine", stop)
+    with pytest.raises(InputError, match=f"^{streams} streams"):
+        cli("serve", trained / "export", "--port", 0)
+    assert ("--max-prompt-tokens" in capsys.readouterr().err) == (streams < 8)

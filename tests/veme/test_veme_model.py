@@ -181,7 +181,7 @@ def test_a_long_episode_costs_no_more_at_each_step():
     memory, navigator = learner.policy.methods["veme"], Navigator(learner.policy)
     memory.trajectory.embedding.register_forward_hook(lambda _, inputs, __: lengths.append(inputs[0].numel()))
     streamed_logits(navigator, sensed_walk(30))
-    walk = navigator._walks[0]
+    walk = navigator.walks[0]
     assert max(lengths) == 1 + 8
     assert len(walk.scans) <= 4
     assert len(walk.shown) <= 2 + 3

@@ -20,6 +20,7 @@ def navigate(
     video: Path | None = None,
     overwrite: bool = False,
     device: str | None = None,
+    compile: bool | None = None,
 ) -> None:
     """Print the action that a policy chooses at each frame of a recording.
 
@@ -32,6 +33,7 @@ def navigate(
         video: An .mp4 to write, of what the policy saw and chose.
         overwrite: Replace that video if it exists.
         device: Where to run; a GPU if there is one.
+        compile: Compile the policy. By default only on a GPU.
     """
     from tqdm import tqdm
 
@@ -51,7 +53,7 @@ def navigate(
 
     from geoscaffold.navigator import Navigator
 
-    navigator = Navigator.load(export, device)
+    navigator = Navigator.load(export, device, compile=compile)
     navigator.reset(instruction)
     decisions = []
     with ExitStack() as stack:

@@ -40,7 +40,6 @@ from geoscaffold.training.sharding import Sharded
 EXECUTION = {"attention", "compile", "checkpointing", "batch_size", "workers", "val_sources", "val_samples"}
 EXECUTION |= {"feature_cache", "val_questions", "global_batch"}
 KIND, VERSION = "run", 1
-)
 
 
 def _worth_saying(record: logging.LogRecord) -> bool:

@@ -16,7 +16,7 @@ from geoscaffold.data.store import Store, StoreWriter, claim_store
 from geoscaffold.data.trajectories import Trajectory
 from geoscaffold.errors import InputError, refuse_without, require_positive
 from geoscaffold.evaluation.pilots import Labelled, episode_random
-from geoscaffold.evaluation.policies import STREAMS, NamedPolicy, choose_rig
+from geoscaffold.evaluation.policies import NamedPolicy, choose_rig
 from geoscaffold.evaluation.rollout import MAX_STEPS, Walk, by_scene, rollout
 from geoscaffold.evaluation.selection import scene_inputs, select, world_settings
 from geoscaffold.files import taking_paths
@@ -51,6 +51,7 @@ def collect(
     workers: int | None = None,
     streams: int | None = None,
     device: str | None = None,
+    compile: bool | None = None,
     allow_rig_mismatch: bool = False,
     overwrite: bool = False,
     options: SimulatorOptions = EMBEDDED,
@@ -76,8 +77,9 @@ def collect(
         max_steps: Walks that need more actions are left out.
         seed: Of the noise and of DAgger's mixing. By default 0.
         workers: Processes, spread over the GPUs present. By default one per core up to 8, or 1 with a policy.
-        streams: Episodes that each process's policy runs at once. By default 16.
+        streams: Episodes that each process's policy runs at once. By default as many as fit, up to 16.
         device: Where the policy runs, such as `cpu` or `cuda:1`.
+        compile: Compile the policy. By default only on a GPU.
         allow_rig_mismatch: Accept a rig other than the policy's.
         overwrite: Replace an earlier store in the folder, once the first walks are saved.
     """
@@ -88,6 +90,7 @@ def collect(
         raise InputError("--noise is a chance from 0 to under 1, and --beta one from 0 to 1.")
     if policy is None:
         refuse_without("--policy", beta=beta, streams=streams, device=device, allow_rig_mismatch=allow_rig_mismatch)
+        refuse_without("--policy", compile=compile is not None)
     elif noise:
         raise InputError("--noise is for the expert's walks. With --policy, the policy makes the mistakes.")
     if not noise:
@@ -101,7 +104,7 @@ def collect(
     if all(episode.goal is None for episode in chosen):
         raise InputError(f"{episodes}: its episodes have no goals, so the expert has nowhere to go.")
     settings = {**selection.settings, **world_settings(scenes, chosen, options)}
-    learner = NamedPolicy(policy, device, min(streams or STREAMS, len(chosen))) if policy else None
+    learner = NamedPolicy(policy, device, streams, len(chosen), compile=compile) if policy else None
     job = Collection(
         scenes, out, options, choose_rig(learner, rig, allow_rig_mismatch), targets, max_steps, seed or 0, noise,
         noise_steps or 1, learner, (beta or 0.0) ** (dagger_round or 1),

@@ -7,11 +7,12 @@ from geoscaffold.data import janusvln, layers
 from geoscaffold.data.foreign import DEPTH, foreign_folder
 from geoscaffold.data.layers import Layered, Origin
 from geoscaffold.data.layout import Layout
-from geoscaffold.data.packs import SHARDS
+from geoscaffold.data.packs import SHARD_NAME
 from geoscaffold.data.store import Store
 from geoscaffold.data.streamvln import StreamVLN, annotation_files
 from geoscaffold.errors import InputError
 from geoscaffold.files import MANIFEST, taking_paths
+from geoscaffold.outputs import exactly
 from geoscaffold.recording import recorded_rig
 from geoscaffold.rig import Rig
 
@@ -65,7 +66,7 @@ def trajectories_below(folder: Path) -> str | None:
 
 
 def _is_store(folder: Path) -> bool:
-    return (folder / MANIFEST).is_file() and any(folder.glob(SHARDS))
+    return (folder / MANIFEST).is_file() and bool(exactly(SHARD_NAME)(folder))
 
 
 def open_source(origin: Origin) -> Layout:

@@ -14,7 +14,7 @@ from geoscaffold.digests import combined
 from geoscaffold.errors import InputError, refuse_without, require_positive, unknown
 from geoscaffold.evaluation import results
 from geoscaffold.evaluation.measures import read_references
-from geoscaffold.evaluation.policies import STREAMS, NamedPolicy, choose_rig
+from geoscaffold.evaluation.policies import NamedPolicy, choose_rig
 from geoscaffold.evaluation.rollout import MAX_STEPS, by_scene
 from geoscaffold.evaluation.selection import scene_inputs, select, world_settings
 from geoscaffold.evaluation.submission import write_submission
@@ -65,6 +65,7 @@ def evaluate(
     shard: str | None = None,
     streams: int | None = None,
     device: str | None = None,
+    compile: bool | None = None,
     videos: bool = False,
     report: bool = True,
     geometry_from: Path | None = None,
@@ -96,8 +97,9 @@ def evaluate(
         seed: Of the random agent and the shuffling.
         workers: Processes, spread over the GPUs present.
         shard: `i/n`, from `0/n`: run one of n parts into the same folder. The last to finish writes the totals.
-        streams: Episodes that each process's policy runs at once. By default 16.
+        streams: Episodes that each process's policy runs at once. By default as many as fit, up to 16.
         device: Where the policy runs, such as `cpu` or `cuda:1`.
+        compile: Compile the policy. By default only on a GPU.
         videos: Write each episode's first-person video.
         report: Write `report.html`.
         geometry_from: The checkpoint behind an export, whose heads then decode geometry for the report.
@@ -113,6 +115,7 @@ def evaluate(
     }
     if steering != "policy":
         unused = {"controls": controls, "streams": streams, "device": device, "allow_rig_mismatch": allow_rig_mismatch}
+        unused["compile"] = compile is not None
         refuse_without("an export or a checkpoint as the agent", **variant, **unused, geometry_from=geometry_from)
     if not report:
         refuse_without("the report", geometry_from=geometry_from)
@@ -129,9 +132,9 @@ def evaluate(
     settings = {**selection.settings, **world_settings(scenes, chosen, options)}
     policy = None
     if steering == "policy":
-        policy = NamedPolicy(Path(agent), device, min(streams or STREAMS, len(chosen)), blocked_latents)
+        policy = NamedPolicy(Path(agent), device, streams, len(chosen), blocked_latents, compile)
     body = choose_rig(policy, rig, allow_rig_mismatch)
-    watcher = NamedPolicy(geometry_from, device) if geometry_from else policy
+    watcher = NamedPolicy(geometry_from, device, compile=compile) if geometry_from else policy
     if watcher and geometry_from and not watcher.is_checkpoint:
         raise InputError(f"{geometry_from}: --geometry-from takes a checkpoint; an export has no heads.")
     settings |= {

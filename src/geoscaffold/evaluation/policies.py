@@ -19,8 +19,10 @@ STREAMS = 16
 class NamedPolicy:
     path: Path  # an export or a checkpoint
     device: str | None = None
-    streams: int = STREAMS
+    streams: int | None = None  # None for as many as fit, up to STREAMS
+    episodes: int = STREAMS  # the most that it will be given
     blocked_latents: bool = False
+    compile: bool | None = None
     _navigator: "Navigator | None" = field(default=None, repr=False)
 
     def __post_init__(self) -> None:
@@ -38,10 +40,14 @@ class NamedPolicy:
 
     def navigator(self, worker: Worker | None = None) -> "Navigator":
         if self._navigator is None:
-            from geoscaffold.training.agents import load_navigator
+            from geoscaffold.memory import streams_that_fit
+            from geoscaffold.training.agents import ScaffoldedNavigator, load_with_heads
 
-            device = (worker or Worker()).device(self.device)
-            self._navigator = load_navigator(self.path, device, self.streams, self.blocked_latents)
+            worker = worker or Worker()
+            policy, heads = load_with_heads(self.path, worker.device(self.device))
+            streams = self.streams or streams_that_fit(policy, STREAMS, processes=worker.sharing(self.device))
+            streams = min(streams, self.episodes)
+            self._navigator = ScaffoldedNavigator(policy, heads, streams, self.blocked_latents, self.compile)
         return self._navigator
 
     def fingerprint(self) -> str:

@@ -8,7 +8,7 @@ from weakref import WeakValueDictionary
 import numpy as np
 import torch
 
-from geoscaffold.navigator import Decision, Navigator, _Walk
+from geoscaffold.navigator import Decision, Navigator, Walk
 from geoscaffold.rig import Action
 
 
@@ -17,7 +17,7 @@ class Progress:
     """What rebuilds an episode's cache. The cache is dropped with each window, so this never spans more than one."""
 
     instruction: str
-    opening: _Walk | None = None  # as the navigator had it before this window, unless that is the first
+    opening: Walk | None = None  # as the navigator had it before this window, unless that is the first
     frames: list[np.ndarray] = field(default_factory=list)  # of this window's turns
     actions: list[Action] = field(default_factory=list)  # of its steps
     nbytes: int = 0
@@ -52,7 +52,7 @@ class Places:
             leaving.opening = _copy(leaving.opening, torch.device("cpu"))
         self._holders[stream] = progress
         if progress.opening:
-            self.navigator._walks[stream] = _copy(progress.opening, self.navigator.device)
+            self.navigator.walks[stream] = _copy(progress.opening, self.navigator.device)
         else:
             self.navigator.reset(progress.instruction, stream)
         for step, action in enumerate(progress.actions):
@@ -66,12 +66,12 @@ class Places:
         progress.actions.append(action)
         progress.used = time.monotonic()
         if len(progress.actions) == self.dialogue.window_steps:
-            walk = _copy(self.navigator._walks[stream], self.navigator.device)
+            walk = _copy(self.navigator.walks[stream], self.navigator.device)
             progress.opening, progress.frames, progress.actions = walk, [], []
             progress.nbytes = len(walk.actions) + sum(features.nbytes for features in walk.memory.values())
 
 
-def _copy(walk: _Walk, device: torch.device) -> _Walk:
+def _copy(walk: Walk, device: torch.device) -> Walk:
     """Features are never changed, so those already on `device` are shared."""
     memory = {turn: features.to(device) for turn, features in walk.memory.items()}
     return replace(walk, actions=walk.actions.copy(), memory=memory)

@@ -18,6 +18,8 @@ if TYPE_CHECKING:
 
     from geoscaffold.serving.traffic import HttpServer, Traffic
 
+EPISODES = 8
+
 
 @taking_paths
 def serve(
@@ -30,7 +32,7 @@ def serve(
     token: str | None = None,
     allow: Sequence[str] = (),
     hfov: float | None = None,
-    max_episodes: int = 8,
+    max_episodes: int | None = None,
     max_prompt_tokens: int = MAX_TOKENS,
     idle_seconds: float = 600,
     record: Path | None = None,
@@ -48,7 +50,7 @@ def serve(
         allow: IP addresses of clients that need no token, separated by commas.
         hfov: The horizontal field of view in degrees of cameras that state none. A wider one than in training is
             cropped to it.
-        max_episodes: Episodes that may be live at once. Each has a key-value cache.
+        max_episodes: Episodes that may be live at once. Each has a key-value cache. By default as many as fit, up to 8.
         max_prompt_tokens: Most tokens in an instruction with its prompt and first frame. Every cache grows to fit
             the longest, so lower this where memory is short.
         idle_seconds: An episode ends after so long without a request.
@@ -71,7 +73,8 @@ def serve(
 
     with _bound(str(address(host)), port) as listener, ExitStack() as stack:
         from geoscaffold import bundle
-        from geoscaffold.navigator import Navigator
+        from geoscaffold.memory import streams_that_fit
+        from geoscaffold.navigator import Navigator, default_device
         from geoscaffold.recording import recording
         from geoscaffold.serving.app import build_app
         from geoscaffold.serving.engine import Engine
@@ -80,7 +83,11 @@ def serve(
         from geoscaffold.serving.traffic import Traffic
 
         folder = bundle.locate(export)
-        navigator = Navigator.load(folder, device, max_episodes, compile=compile)
+        policy = bundle.load_policy(folder, default_device(device))
+        streams = max_episodes or streams_that_fit(policy, EPISODES, max_prompt_tokens)
+        if not max_episodes and streams < EPISODES:
+            print(f"Memory allows {streams} live at once. A lower --max-prompt-tokens allows more.", file=sys.stderr)
+        navigator = Navigator(policy, streams, compile=compile)
         rig = navigator.rig
         if navigator.senses:
             raise InputError(f"{export}: needs depth and pose with each frame, and the server takes RGB alone.")

@@ -18,9 +18,9 @@ class ScaffoldedNavigator(Navigator):
 
     decode_geometry = False
 
-    def __init__(self, policy: Policy, heads: Any, streams: int, blocked_latents: bool) -> None:
+    def __init__(self, policy: Policy, heads: Any, streams: int, blocked_latents: bool, compile: bool | None) -> None:
         self.heads = heads
-        super().__init__(policy, streams, blocked_latents, compile=policy.device.type == "cuda")
+        super().__init__(policy, streams, blocked_latents, compile)
 
     def _geometry(self, outputs: Outputs, turns: int) -> list[dict[str, np.ndarray]]:
         maps = self.heads.maps(outputs) if self.heads is not None and self.decode_geometry else {}
@@ -31,18 +31,16 @@ def is_checkpoint(path: Path) -> bool:
     return path.is_file() or path.suffix == ".ckpt" or (path / LAST).exists()
 
 
-def load_navigator(
-    path: Path, device: str | torch.device | None = None, streams: int = 1, blocked_latents: bool = False
-) -> Navigator:
+def load_with_heads(path: Path, device: str | torch.device | None) -> tuple[Policy, Any]:
+    """The policy, and GeoScaffold's heads if it is a checkpoint that has them."""
     if not is_checkpoint(path):
-        return Navigator.load(path, device, streams, blocked_latents)
+        return bundle.load_policy(path, default_device(device)), None
     from geoscaffold.training.learner import Learner
     from geoscaffold.training.merging import prepare
 
     learner, checkpoint = Learner.load(path)
     prepare(learner.to(default_device(device)), checkpoint)
-    heads = dict(learner.supervision.items()).get("scaffold")
-    return ScaffoldedNavigator(learner.policy, heads, streams, blocked_latents)
+    return learner.policy, dict(learner.supervision.items()).get("scaffold")
 
 
 def fingerprint(path: Path) -> str:
