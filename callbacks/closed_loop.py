@@ -7,6 +7,10 @@ from typing import Any
 import torch
 from lightning.pytorch import Callback, Trainer
 
+from geoscaffold.data import trained_on
+from geoscaffold.data.held_out import Part, refuse_shared
+from geoscaffold.data.identities import of_episodes
+from geoscaffold.data.splits import named_split
 from geoscaffold.errors import InputError, require_within
 from geoscaffold.evaluation.metrics import NavigationMetrics
 from geoscaffold.evaluation.selection import select
@@ -44,7 +48,9 @@ class ClosedLoop(Callback):
             raise InputError("closed_loop.episodes and closed_loop.scenes go together.")
         require_within("closed_loop", 1, math.inf, limit=limit, max_steps=max_steps, streams=streams)
         self.scenes, self.max_steps, self.streams, self.options = scenes, max_steps, streams, options
-        self.episodes = select(episodes, limit=limit).episodes if episodes else []
+        selection = select(episodes, limit=limit) if episodes else None
+        self.episodes = selection.episodes if selection else []
+        self._held_out = selection and Part(selection.path, [named_split(selection.path)], of_episodes(selection.pool))
         self._split = episodes and episodes.name
         self._latest: dict[str, Any] = {}
 
@@ -57,9 +63,11 @@ class ClosedLoop(Callback):
 
     def setup(self, trainer: Trainer, module: Any, stage: str) -> None:
         """A missing scene or simulator shows now, not hours later."""
-        if self.scenes and self.episodes:
+        if self.scenes and self._held_out:
             if not hasattr(module, "dialogue"):
                 raise InputError("closed_loop applies to a policy, not to the depth tokenizer.")
+            if not module.data.allow_held_out:
+                refuse_shared(module.data.parts, self._held_out, "closed_loop.episodes")
             self.options = self.options.placed(_renderer(trainer))
             with self.options.several(1, self.scenes, module.data.rig) as (simulator,):
                 try:
@@ -84,6 +92,7 @@ class ClosedLoop(Callback):
             module.log(f"closed_loop/{name}", value, prog_bar=name == "sr", sync_dist=True)
         protocol = {"split": self._split, "episodes": len(self.episodes), "max_steps": self.max_steps}
         self._latest = {"step": trainer.global_step, **protocol, "scores": scores}
+        self._latest[trained_on.KEY] = module.record.overlap(of_episodes(self.episodes))
 
 
 def _renderer(trainer: Trainer) -> Worker:

@@ -6,7 +6,8 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from huggingface_hub import snapshot_download
+from huggingface_hub import hf_hub_download, snapshot_download
+from huggingface_hub.errors import EntryNotFoundError
 from safetensors import SafetensorError
 from safetensors.torch import load_file, save_file
 
@@ -19,10 +20,11 @@ from geoscaffold.policy import Policy, PolicySettings
 KIND, VERSION = "export", 1
 HEADER, METHOD_WEIGHTS = "geoscaffold.json", "methods.safetensors"
 QUANTISED_WEIGHTS = "quantised.safetensors"  # in place of the model's own files
+TRAINED_ON = "trained_on.safetensors"  # hashes of the episodes, scenes and questions in its training
 CHECKSUMS = "sha256sums.txt"  # of the weight files, as `sha256sum` writes them
 UNFINISHED = ".unfinished"  # there while an export's files are being replaced
 FILES = (  # the header first; anything else in the folder but the card is its user's
-    *(HEADER, CHECKSUMS, METHOD_WEIGHTS, QUANTISED_WEIGHTS, "config.json", "generation_config.json"),
+    *(HEADER, CHECKSUMS, METHOD_WEIGHTS, QUANTISED_WEIGHTS, TRAINED_ON, "config.json", "generation_config.json"),
     *("model.safetensors", "model-?????-of-?????.safetensors", "model.safetensors.index.json"),
     *("tokenizer.json", "tokenizer_config.json", "tokenizer.model", "vocab.json", "merges.txt"),
     *("added_tokens.json", "special_tokens_map.json", "chat_template.jinja", "additional_chat_templates"),
@@ -107,6 +109,15 @@ def locate(export: str | Path) -> Path:
         return Path(snapshot_download(str(export), allow_patterns=patterns))
     except (OSError, ValueError) as error:
         raise InputError(f"{export}: is neither a folder nor a hub name that can be fetched: {error}") from None
+
+
+def file_of(model: str, name: str) -> Path | None:
+    """One file of a model's folder or hub name, if it has it."""
+    try:
+        path = Path(model, name) if Path(model).exists() else Path(hf_hub_download(model, name))
+    except (OSError, ValueError, EntryNotFoundError):
+        return None
+    return path if path.is_file() else None
 
 
 def load_policy(export: str | Path, device: torch.device) -> Policy:

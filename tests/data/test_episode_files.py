@@ -10,12 +10,12 @@ from scipy.spatial.transform import Rotation
 
 from geoscaffold.data.episodes import (
     find_ground_truth,
-    is_evaluation_split,
     parse_episodes,
     read_episodes,
     read_ground_truth,
     split_of,
 )
+from geoscaffold.data.splits import named_split
 from geoscaffold.errors import InputError
 
 TEXTS = {"en-US": "Go left.", "en-IN": "Go right.", "hi-IN": "बाएं मुड़ें।", "te-IN": "ఎడమవైపు తిరగండి."}
@@ -100,7 +100,7 @@ def test_rxr_with_all_its_scripts(cli, tmp_path, capsys):
     ],
 )
 def test_splits(name, split, held_out):
-    assert (split_of(Path(name)), is_evaluation_split(split)) == (split, held_out)
+    assert (split_of(Path(name)), bool(named_split(Path(name)))) == (split, held_out)
 
 
 @pytest.mark.parametrize(

@@ -85,7 +85,7 @@ def test_other_videos_are_not_found_by_name_alone(tmp_path):
 def test_a_run_knows_its_questions_with_or_without_their_data_source(tmp_path):
     film(tmp_path / "videos/a.mp4", 0)
     files = save(tmp_path / "a.json", [record("a.mp4")]), save(tmp_path / "b.json", [record("a.mp4", data_source="s")])
-    plain, sourced = (QuestionFile(QuestionSource(path), training=True).content for path in files)
+    plain, sourced = (QuestionFile(QuestionSource(path)).content for path in files)
     assert plain == sourced
 
 

@@ -97,6 +97,7 @@ def test_validation_and_export_work_on_two_processes(
 ):
     run = tmp_path / "run"
     options = ["--trainer.val_check_interval", 2, "--data.val_sources", f"[{store}]", "--data.val_samples", 5]
+    options += ["--data.allow_held_out", "true"]
     options += ["--closed_loop.episodes", world / "val_seen/val_seen.json.gz", "--closed_loop.scenes", world / "scenes"]
     options += ["--closed_loop.limit", 1, "--closed_loop.max_steps", 5]  # so one process has nothing to walk
     options += ["--trainer.precision", "bf16-mixed", "--trainer.log_every_n_steps", 2, "--checkpoint.every_minutes", 0]

@@ -121,6 +121,7 @@ def test_validation_logs_geometry_and_closed_loop_scores(cli, fit_arguments, wor
         *fit_arguments(tmp_path, "--trainer.val_check_interval", 2, "--data.val_sources", f"[{store}]"),
         *("--closed_loop.episodes", world / "val_seen/val_seen.json.gz", "--closed_loop.scenes", world / "scenes"),
         *("--closed_loop.limit", 2, "--closed_loop.max_steps", 10, "--data.val_samples", 4),
+        *("--data.allow_held_out", "true"),
     )
     events = logged(tmp_path)
     assert [event.step for event in events.Scalars("closed_loop/sr")] == [1, 3]

@@ -14,7 +14,6 @@ from tqdm import tqdm
 
 from geoscaffold.data.episodes import (
     find_ground_truth,
-    is_evaluation_split,
     parse_episodes,
     parse_ground_truth,
     read_ground_truth,
@@ -24,6 +23,7 @@ from geoscaffold.data.episodes import (
 )
 from geoscaffold.data.foreign import LAYOUTS, foreign_folder
 from geoscaffold.data.headings import other_headings
+from geoscaffold.data.held_out import Part
 from geoscaffold.data.layout import Layout
 from geoscaffold.data.releases import identify, identify_ground_truth
 from geoscaffold.data.sources import open_trajectories, trajectories_below
@@ -131,8 +131,9 @@ def trajectories(request: Request) -> Report:
         notes.insert(0, DAGGER)
     if lacking := [name for name in TARGETS if name not in source.targets]:
         notes.append(f"It has no {' or '.join(lacking)}. Training that needs them refuses it until `annotate` has run.")
-    if held_out := [split for split in source.splits if is_evaluation_split(split)]:
-        notes.insert(0, f"This is made from {', '.join(held_out)}, which is for evaluation and not for training.")
+    with suppress(InputError):  # listed among the faults
+        if objection := Part.walked(source).objection():
+            notes.insert(0, f"This {objection}, which is for evaluation and not for training.")
     return {
         "kind": source.kind,
         "trajectories": len(source),

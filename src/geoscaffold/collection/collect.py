@@ -12,7 +12,8 @@ from tqdm import tqdm
 from geoscaffold.collection.detours import Dagger, Noise, patience
 from geoscaffold.data.episodes import Episode
 from geoscaffold.data.packs import Recording
-from geoscaffold.data.store import Store, StoreWriter, claim_store
+from geoscaffold.data.splits import named_split
+from geoscaffold.data.store import HELD_OUT, Store, StoreWriter, claim_store
 from geoscaffold.data.trajectories import Trajectory
 from geoscaffold.errors import InputError, refuse_without, require_positive
 from geoscaffold.evaluation.pilots import Labelled, episode_random
@@ -110,7 +111,7 @@ def collect(
         noise_steps or 1, learner, (beta or 0.0) ** (dagger_round or 1),
     )  # fmt: skip
     settings |= {name: getattr(job, name) for name in ("targets", "max_steps", "seed", "noise", "noise_steps", "beta")}
-    settings["policy"] = learner and learner.fingerprint()
+    settings |= {"policy": learner and learner.fingerprint(), HELD_OUT: named_split(episodes)}
     workers = workers or (1 if learner else min(cores(), MOST_DEFAULT_WORKERS))
     inputs = scene_inputs(scenes, chosen, options)
 

@@ -12,15 +12,18 @@ import torch
 from lightning.pytorch.utilities import rank_zero_warn
 from torch import Tensor
 
-from geoscaffold.data.loading import Draw, SampleData, Source, refuse_evaluation_data, shrink
+from geoscaffold.data.held_out import Part, refuse_held_out, refuse_shared
+from geoscaffold.data.identities import Identities, hashed, marked
+from geoscaffold.data.loading import Draw, SampleData, Source, shrink
 from geoscaffold.data.sources import holds_trajectories
+from geoscaffold.data.splits import evaluation_word, named_split
 from geoscaffold.data.windows import open_for_training
+from geoscaffold.digests import of_groups
 from geoscaffold.errors import InputError
 from geoscaffold.files import MANIFEST, natural_key
 from geoscaffold.frames import DEPTH_MODES, is_image, open_image, spaced
 from geoscaffold.targets import FAR, SIZE
 
-SPLIT_FOLDER = re.compile(r"(val|validation|test)(_(un)?seen)?", re.IGNORECASE)
 PLAUSIBLE = (0.1, 100.0)  # metres, for the median of a series of maps
 SCALES = "0.001 for millimetres, 1 for metres, 10 for Habitat's 0-1."
 SERIES, MAPS = 64, 8  # how many series, and how many maps of each, are read to check the scale
@@ -36,7 +39,6 @@ class DepthBatch(NamedTuple):
 class TrajectoryDepths:
     def __init__(self, source: Source) -> None:
         self.trajectories = open_for_training(source, ["depth"])
-        self.splits = self.trajectories.splits
         self._starts = np.cumsum([0, *self.trajectories.lengths])
 
     def __len__(self) -> int:
@@ -47,6 +49,9 @@ class TrajectoryDepths:
         step = number - int(self._starts[index])
         name = f"{self.trajectories.path}, trajectory number {index}, step {step}"
         return self.trajectories.target("depth", index, [step])[0], name
+
+    def part(self, compared: bool, held_out: bool = False) -> Part:
+        return Part.walked(self.trajectories)
 
 
 class DepthImages:
@@ -61,9 +66,16 @@ class DepthImages:
             raise InputError(f"{folder}: holds neither trajectories nor single-channel depth images.")
         self.folder, self.scale = folder, scale or 1.0
         self._names = np.array([str(path.relative_to(folder)) for path in paths])
-        inner = {part for path in paths for part in path.relative_to(folder).parent.parts}
-        self.splits = frozenset(filter(SPLIT_FOLDER.fullmatch, inner | set(folder.resolve().parts[-2:])))
         self._check_scale(stated=scale is not None)
+
+    def part(self, compared: bool, held_out: bool = False) -> Part:
+        """Its files are hashed only if they are to be `compared` with others."""
+        inner = {part for name in self._names for part in Path(name).parent.parts}
+        files = of_groups([self.folder / name] for name in self._names) if compared else ()
+        # Maps that are all holes are alike wherever they were taken. It is enough to drop them on one side.
+        maps = marked(hashed(file.digest) for n, file in enumerate(files) if not held_out or self.read(n)[0].any())
+        splits = [named_split(self.folder), *map(evaluation_word, inner)]
+        return Part(self.folder, splits, Identities(maps=maps, scene_names=frozenset(inner)))
 
     def _check_scale(self, stated: bool) -> None:
         """In each series of names on its own, since a folder may join data sets, or hold label maps too."""
@@ -144,7 +156,7 @@ class DepthMaps:
 
 
 class DepthData(SampleData):
-    """Depth maps for the tokenizer, which must never see an evaluation split.
+    """Depth maps for the tokenizer.
 
     Args:
         sources: Folders to train on: trajectories with depth, or depth images.
@@ -154,6 +166,7 @@ class DepthData(SampleData):
         workers: Loader processes for each device.
         val_samples: Most maps in one validation.
         global_batch: Maps in one optimiser step, on any number of devices.
+        allow_held_out: Train even on an evaluation split, or on what validation uses, as for a final model.
     """
 
     default_batch_size = 64
@@ -167,18 +180,22 @@ class DepthData(SampleData):
         workers: int = 4,
         val_samples: int = 2048,
         global_batch: int | None = None,
+        allow_held_out: bool = False,
     ) -> None:
         super().__init__(sources, val_sources or [], batch_size, workers, val_samples, global_batch)
         if depth_scale is not None and not 0 < depth_scale < math.inf:
             raise InputError(f"data.depth_scale must be positive, not {depth_scale}: {SCALES}")
-        self.depth_scale = depth_scale
+        self.depth_scale, self.allow_held_out = depth_scale, allow_held_out
 
     def setup(self, stage: str) -> None:
         train, val = ([self._open(source) for source in group] for group in (self.sources, self.val_sources))
         if self.depth_scale is not None and not any(isinstance(found, DepthImages) for found in train + val):
             raise InputError("data.depth_scale applies to folders of depth images; trajectories are in metres already.")
-        for source, found in zip(self.sources, train, strict=True):
-            refuse_evaluation_data(source.path, found.splits)
+        if not self.allow_held_out:
+            compared = all(any(isinstance(found, DepthImages) for found in group) for group in (train, val))
+            refuse_held_out(parts := [found.part(compared) for found in train])
+            for found in val:
+                refuse_shared(parts, found.part(compared, held_out=True), "data.val_sources")
         self.train_set = DepthMaps(train)
         self.val_set = DepthMaps(val) if val else self.train_set
 

@@ -244,10 +244,6 @@ def role_of(path: Path) -> str | None:
     return next((role for role in ROLES if role in _stem(path).lower().split("_")), None)
 
 
-def is_evaluation_split(name: str | None) -> bool:
-    return name is not None and name.lower().startswith(("val", "test"))
-
-
 def find_ground_truth(episodes_path: Path) -> Path | None:
     """`NAME_gt.json.gz` beside `NAME.json.gz`, gzipped or not, with its ending in either case."""
     stem, endings = _stem(episodes_path), ("_gt.json.gz", "_gt.json")

@@ -14,6 +14,7 @@ from tqdm import tqdm
 from geoscaffold.data.episodes import SPLITS, split_of, training_fault
 from geoscaffold.data.layout import Layout
 from geoscaffold.data.packs import action_array, digest
+from geoscaffold.data.splits import known_splits, named_split
 from geoscaffold.data.trajectories import Trajectory
 from geoscaffold.errors import InputError
 from geoscaffold.frames import read_rgb
@@ -52,8 +53,8 @@ class Folders(Layout):
         self.instruction_counts = np.array([len(entry.instructions) for entry in entries], np.int64)
         self.digests = np.array([digest(entry.id, entry.actions) for entry in entries], np.int64)
         named = root.resolve().name
-        splits = split_of(episodes) if episodes else None, named if SPLITS.fullmatch(named) else None
-        self.splits = frozenset(split for split in splits if split)
+        self.splits = known_splits(split_of(episodes), named_split(episodes)) if episodes else frozenset()
+        self.splits |= known_splits(named if SPLITS.fullmatch(named) else None, named_split(root, not self.splits))
         self.rig = rig or self._default_rig()
 
     def _usable(self, entry: Entry) -> Entry | None:

@@ -16,7 +16,6 @@ import torch
 from lightning.pytorch import LightningDataModule
 from torch.utils.data import DataLoader
 
-from geoscaffold.data.episodes import is_evaluation_split
 from geoscaffold.errors import InputError, require_within
 
 
@@ -46,11 +45,6 @@ class Draw(NamedTuple):
     sample: int
     seed: tuple[int, ...] | None  # for augmentation; None in validation
     counted: bool  # false for the filler of a process that a pass has no sample for
-
-
-def refuse_evaluation_data(path: Path, splits: Sequence[str] | frozenset[str]) -> None:
-    if leaked := sorted(filter(is_evaluation_split, splits)):
-        raise InputError(f"{path}: comes from the evaluation split {leaked[0]}, so it may only be in val_sources.")
 
 
 def shrink(values: np.ndarray, side: int) -> np.ndarray:

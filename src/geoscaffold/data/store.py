@@ -21,6 +21,7 @@ import numpy as np
 
 from geoscaffold.data.layout import Layout
 from geoscaffold.data.packs import SHARD_NAME, Pack, PackWriter, Recording, action_array, action_bytes
+from geoscaffold.data.splits import known_splits
 from geoscaffold.data.trajectories import Trajectory
 from geoscaffold.digests import Content
 from geoscaffold.files import MANIFEST, read_json, read_manifest
@@ -31,6 +32,7 @@ from geoscaffold.targets import TARGETS
 
 KIND, VERSION = "store", 1
 STORE = Kind(KIND, VERSION, exactly(SHARD_NAME))
+HELD_OUT = "held_out"  # the setting for an evaluation split that the name or folder of the episode file gives
 
 
 @dataclass(frozen=True)
@@ -50,7 +52,8 @@ def claim_store(
     overwrite: bool = False,
 ) -> Iterator[Progress]:
     """Start or resume a store, which counts as finished once `total` keys have been added or skipped."""
-    job = Provenance({**settings, "rig": asdict(rig), "split": split, "total": total}, inputs or {})
+    whole = {**settings, "rig": asdict(rig), "split": split, "total": total}
+    job = Provenance(whole, inputs or {}, {HELD_OUT: whole.get(HELD_OUT)})  # a store that lacks it may still resume
     with claim(folder, STORE, job, overwrite) as output:
         if output.replacing:
             yield Progress(frozenset(), {})
@@ -86,7 +89,8 @@ class Store(Layout):
         self.settings = read_manifest(path, KIND, VERSION)
         self.pack, self.adopted = Pack(path), is_adopted(read_json(path / MANIFEST))
         self.rig = Rig(**self.settings["rig"])
-        self.splits = frozenset(filter(None, [self.settings["split"]]))
+        split = self.settings["split"]
+        self.splits = known_splits(split, self.settings.get(HELD_OUT, split))
         self.lengths = self.pack.numbers("steps")
         self.instruction_counts = self.pack.numbers("instruction_count")
         self.digests = self.pack.numbers("digest")

@@ -14,10 +14,14 @@ from lightning.pytorch.utilities import rank_zero_info
 
 from geoscaffold.data import store
 from geoscaffold.data.augment import DRAWS, augment_colour
-from geoscaffold.data.loading import Draw, SampleData, Source, refuse_evaluation_data, shrink
+from geoscaffold.data.held_out import Part, refuse_held_out, refuse_shared
+from geoscaffold.data.layout import Layout
+from geoscaffold.data.loading import Draw, SampleData, Source, shrink
 from geoscaffold.data.mirror import Mirrored
 from geoscaffold.data.questions.samples import QuestionFile, QuestionSource, Summaries
 from geoscaffold.data.sources import open_trajectories
+from geoscaffold.data.splits import named_split
+from geoscaffold.data.trained_on import TrainedOn
 from geoscaffold.data.trajectories import Trajectories
 from geoscaffold.errors import InputError, require_within
 from geoscaffold.files import read_manifest
@@ -31,7 +35,7 @@ SENSED = {"depth", "pose"}  # what a point cloud is fused from
 NO_NEEDS = Needs()
 
 
-def open_for_training(source: Source, targets: Sequence[str]) -> Trajectories:
+def open_for_training(source: Source, targets: Sequence[str]) -> Layout:
     """Its trajectories, checked to be whole and to have these `targets`."""
     found = open_trajectories(source.path, source.episodes, named_rig(source.rig) if source.rig else None)
     if not len(found):
@@ -192,9 +196,12 @@ class NavigationData(SampleData):
             English in which those words always name directions, as in generated houses.
         first_windows: Train on only this many windows from the start of each walk, where the instruction decides most.
         global_batch: Windows or questions in one optimiser step, on any number of devices.
+        allow_held_out: Train even on an evaluation split, or on what validation uses, as for a final model.
     """
 
     rig: Rig
+    parts: list[Part]  # what it trains on
+    trained_on: TrainedOn
     default_batch_size = 2
 
     def __init__(
@@ -211,6 +218,7 @@ class NavigationData(SampleData):
         mirror: bool = False,
         first_windows: int | None = None,
         global_batch: int | None = None,
+        allow_held_out: bool = False,
     ) -> None:
         self.walks, self.val_walks = (
             [s if isinstance(s, Source) else Source(Path(s)) for s in group or []] for group in (sources, val_sources)
@@ -229,6 +237,7 @@ class NavigationData(SampleData):
         trained, held_out = self.walks + asked + summarised, self.val_walks + val_asked
         super().__init__(trained, held_out, batch_size, workers, val_samples, global_batch)
         self.augment, self.summaries, self.mirror, self.first_windows = augment, summaries, mirror, first_windows
+        self.allow_held_out = allow_held_out
 
     @property
     def asks(self) -> bool:
@@ -243,15 +252,25 @@ class NavigationData(SampleData):
 
     def setup(self, stage: str) -> None:
         module: Any = self.trainer and self.trainer.lightning_module
+        if not self.allow_held_out:  # before their videos are looked for
+            refuse_held_out([Part(source.path, [named_split(source.path)]) for source in self.questions])
         self.open(module.dialogue, module.target_sizes, module.needs)
+        walks = [Part.walked(one, np.flatnonzero(one.instruction_counts).tolist()) for one in self.train_set.sources]
+        self.parts = walks + [file.part() for file in self.train_set.asked if isinstance(file, QuestionFile)]
+        self.trained_on = TrainedOn.of(part.holds for part in self.parts)
+        if not self.allow_held_out:
+            refuse_held_out(self.parts)
+            for source in self.val_set.sources if self.val_sources else []:
+                refuse_shared(self.parts, Part.walked(source), "data.val_sources")
+            for file in self.val_set.asked if self.val_sources else []:
+                refuse_shared(self.parts, file.part(), "data.val_questions")
 
     def open(self, dialogue: DialogueSettings, target_sizes: Mapping[str, int], needs: Needs = NO_NEEDS) -> None:
         if self.augment and needs.plain_frames and self.walks:
             raise InputError("data.augment would do nothing, as frozen encoders see unchanged frames. Set it to false.")
         required = sorted({*target_sizes, *(SENSED if needs.always_points else ())})
         train, val = ([open_for_training(s, required) for s in group] for group in (self.walks, self.val_walks))
-        files = [QuestionFile(source, training=True) for source in self.questions]
-        val_files = [QuestionFile(source, training=False) for source in self.val_questions]
+        files, val_files = (list(map(QuestionFile, group)) for group in (self.questions, self.val_questions))
         if target_sizes and not train:
             raise InputError("model.scaffold learns from trajectories, and data.sources is empty. Set it to null.")
         pointless = [source.path for source in train if not source.targets >= SENSED]
@@ -262,8 +281,6 @@ class NavigationData(SampleData):
         else:  # the paper's camera, but with no more pixels than the videos have
             scale = min(1, max(file.widest() for file in files) / Rig.width)
             self.rig = Rig(width=math.ceil(scale * Rig.width), height=math.ceil(scale * Rig.height))
-        for source in train:
-            refuse_evaluation_data(source.path, source.splits)
         for source in train + val:
             same_shape = source.rig.width * self.rig.height == source.rig.height * self.rig.width
             rig = replace(source.rig, width=self.rig.width, height=self.rig.height) if same_shape else source.rig

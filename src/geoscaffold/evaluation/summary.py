@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from geoscaffold.data import trained_on
 from geoscaffold.errors import InputError
 from geoscaffold.evaluation.intervals import METHOD, interval
 from geoscaffold.evaluation.measures import METRICS, OUTCOMES, tabulate
@@ -58,6 +59,7 @@ def write_scores(
     provenance: Mapping[str, Any],
     baselines: Mapping[str, Sequence[Row]],
     controls: Mapping[str, Sequence[Row]],
+    overlap: Mapping[str, Any] | None = None,
 ) -> dict[str, Any]:
     """Write `episodes.jsonl` and `summary.json`, and return the summary."""
     summary = {
@@ -65,6 +67,7 @@ def write_scores(
         "version": VERSION,
         **totals(rows),
         "scenes": len({row["scene"] for row in rows}),
+        **({trained_on.KEY: overlap} if overlap else {}),
         "by_language": means_by("language", rows) if any(row["language"] for row in rows) else {},
         "baselines": {name: totals(others) for name, others in baselines.items()},
         "controls": {name: totals(others) for name, others in controls.items()},
@@ -93,6 +96,8 @@ def shown(name: str, value: float | None) -> str:
 def cautions(summary: Mapping[str, Any]) -> list[str]:
     """What a reader must know before quoting the score."""
     provenance, notes = summary["provenance"], []
+    if trained_on.KEY in summary:
+        notes.append(trained_on.statement(summary[trained_on.KEY]))
     if summary["episodes"] < provenance["episodes_available"]:
         notes.append(f"A subset: {summary['episodes']:,} of {provenance['episodes_available']:,} episodes.")
     if provenance["languages"]:

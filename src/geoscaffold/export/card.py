@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from geoscaffold.data import trained_on
 from geoscaffold.evaluation.measures import METRICS
 from geoscaffold.evaluation.summary import cautions, runs, shown
 from geoscaffold.export.edits import sealed
@@ -73,6 +74,7 @@ def facts(header: Mapping[str, Any]) -> str:
             f"### Validation during training{', before quantisation' if quantisation else ''}\n",
             f"At step {validation['step']:,}: {validation['episodes']:,} episodes of {_code(validation['split'])}, "
             f"with at most {validation['max_steps']} actions each.\n",
+            *([f"{trained_on.statement(validation[trained_on.KEY])}\n"] if trained_on.KEY in validation else []),
             _score_table([("this policy", scores)]),
         ]
     return "\n".join(parts)
@@ -93,7 +95,7 @@ def evaluation_section(summary: Mapping[str, Any]) -> str:
         f"{summary['episodes']:,} episodes in {summary['scenes']:,} scenes of the {provenance['simulator']} simulator,",
         f"with at most {provenance['max_steps']} actions each.",
         *([f"The 95% interval of SR is {shown('sr', bounds[0])} to {shown('sr', bounds[1])}."] if bounds else []),
-        *cautions(summary),
+        *cautions({trained_on.KEY: None, **summary}),
     ]
     title = ", ".join(["this policy", *(name.replace("_", " ") for name in variants)])
     return "\n".join(

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from geoscaffold import bundle
+from geoscaffold.data import trained_on
 from geoscaffold.errors import InputError
 from geoscaffold.export.card import write_card
 from geoscaffold.export.folder import writing
@@ -38,7 +39,9 @@ def write_export(path: Path, folder: Path, device: str | None) -> float:
     libraries = {name: version(name) for name in ("geoscaffold", "torch", "transformers")}
     training = dict(checkpoint[HEADER]["training"])
     if validation := checkpoint.get("callbacks", {}).get("ClosedLoop"):
-        training["closed_loop"] = validation
+        training["closed_loop"] = {trained_on.KEY: None} | validation
+    if trained_on.KEY in checkpoint:
+        trained_on.TrainedOn.in_checkpoint(checkpoint).write(folder / bundle.TRAINED_ON)
     cast(policy, dtype)
     bundle.save_policy(policy, folder, {"training": training, "libraries": libraries})
     write_card(folder, bundle.read_header(folder))

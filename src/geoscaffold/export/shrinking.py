@@ -110,4 +110,5 @@ def _recorded_walks(data: Path) -> Iterator[Walk]:
 
 
 def _size(folder: Path) -> int:
-    return sum(path.stat().st_size for path in bundle.own_files(folder, ".safetensors"))
+    files = bundle.own_files(folder, ".safetensors")
+    return sum(path.stat().st_size for path in files if path.name != bundle.TRAINED_ON)

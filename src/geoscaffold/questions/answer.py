@@ -14,8 +14,10 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from tqdm import tqdm
 
+from geoscaffold.data.identities import of_questions
 from geoscaffold.data.questions.records import Question, read_questions, single_turns
 from geoscaffold.data.questions.videos import find_video, read_video
+from geoscaffold.data.trained_on import TrainedOn
 from geoscaffold.digests import Content, of_path
 from geoscaffold.errors import InputError, refuse_without, require_positive
 from geoscaffold.evaluation.results import made_with, parts, save, saved
@@ -183,11 +185,12 @@ def _answer_file(job: Job, questions: Path, folder: Path, out: Path, workers: in
     if all(video.content is None for video in videos):
         raise InputError(f"{folder}: holds none of the videos that {questions} names, such as {asked[0].video!r}.")
 
-    from geoscaffold.bundle import locate, read_header
+    from geoscaffold.bundle import TRAINED_ON, locate, read_header
     from geoscaffold.training.agents import fingerprint
 
     export = locate(job.export)
     read_header(export)
+    record = TrainedOn.read(export / TRAINED_ON)
     settings = {"model": fingerprint(export), "questions_sha256": sha256(questions), "frames": job.frames}
     settings |= {"max_tokens": job.max_tokens, "blank_frames": job.blank}
     versions = {name: version(name) for name in ("geoscaffold", "torch", "transformers", "av")}
@@ -204,7 +207,9 @@ def _answer_file(job: Job, questions: Path, folder: Path, out: Path, workers: in
             raise InputError(f"None of the {len(videos):,} videos can be read. {latest[asked[0].video]['error']}")
         answers = {q.id: {**latest[q.video], "answer": latest[q.video]["answers"].get(q.id)} for q in asked}
         names = {"export": str(job.export), "questions_file": str(questions), "videos_folder": str(folder)}
-        summary = results.write_results(out, asked, answers, {**names, **settings, "versions": versions})
+        digests = {v.name: v.content.digest if v.content else latest[v.name].get("digest") for v in videos}
+        overlap = record.overlap(of_questions(asked, digests))
+        summary = results.write_results(out, asked, answers, {**names, **settings, "versions": versions}, overlap)
     if job.blank:
         print("With blank frames.")
     results.announce(summary, out)

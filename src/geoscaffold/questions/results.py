@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from geoscaffold.data import trained_on
 from geoscaffold.data.questions import vsi
 from geoscaffold.data.questions.records import Question
 from geoscaffold.evaluation.results import PART_NAME, SUMMARY, write_totals
@@ -20,10 +21,16 @@ NAMED = 10  # failed videos on screen
 
 
 def write_results(
-    out: Path, questions: Sequence[Question], answers: Mapping[str, Row], provenance: Mapping[str, Any]
+    out: Path,
+    questions: Sequence[Question],
+    answers: Mapping[str, Row],
+    provenance: Mapping[str, Any],
+    overlap: Row | None = None,
 ) -> Row:
     rows = score_rows(questions, answers)
     summary = {"kind": SUMMARY_KIND, "version": VERSION, **summarise(questions, rows), "provenance": dict(provenance)}
+    if overlap:
+        summary[trained_on.KEY] = overlap
     if measured := scanqa.measure(questions, [row["answer"] for row in rows]):
         summary["scanqa"] = measured
     write_totals(out / ANSWERS, rows, summary)
@@ -38,6 +45,8 @@ def announce(summary: Row, out: Path) -> None:
     if "scanqa" in summary:
         _print_scanqa(summary["scanqa"])
     print(f"Unparsed answers: {summary['unparsed']:,}. Unanswered: {summary['unanswered']:,}. Both score 0.")
+    if trained_on.KEY in summary:
+        print(trained_on.statement(summary[trained_on.KEY]))
     if unknown := summary["questions"] - summary["scored"]:
         print(f"Questions with no true answer in the file, and so no score: {unknown:,}.")
     if failed := list(summary["failed_videos"].values()):

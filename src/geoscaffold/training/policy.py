@@ -15,6 +15,8 @@ from geoscaffold import bundle
 from geoscaffold.attention import check_kernel
 from geoscaffold.backbones.base import Backbone
 from geoscaffold.backbones.loading import SMALL, BackboneSettings, family_of
+from geoscaffold.data import trained_on
+from geoscaffold.data.trained_on import TrainedOn
 from geoscaffold.errors import InputError
 from geoscaffold.methods.scaffold.heads import ScaffoldSettings
 from geoscaffold.methods.veme.settings import POINTS, SEMANTIC, VemeSettings
@@ -92,6 +94,12 @@ class PolicyModule(Stage):
         self.backbone_settings, self.dialogue, self.scaffold, self.lora = backbone, dialogue, scaffold, lora
         self.init_from, self.weights_dtype, self.attention = init_from, dtype, attention
         self.compiled, self.checkpointing = compile, checkpointing
+        self._inherited = trained_on.NOTHING  # what the weights were trained on before this run
+
+    @property
+    def record(self) -> TrainedOn:
+        """What these weights have been trained on."""
+        return self._inherited | self.data.trained_on if self.global_step else self._inherited
 
     @property
     def target_sizes(self) -> dict[str, int]:
@@ -183,15 +191,17 @@ class PolicyModule(Stage):
             raise InputError("veme.points: sonata needs a CUDA GPU. On other devices, set it to plain.")
         scaffold = self.scaffold
         tokenizer = read_tokenizer(scaffold.tokenizer) if scaffold and scaffold.needs_tokenizer else None
-        start = weights_of(read_checkpoint(self.init_from, POLICY)) if self.init_from else None
+        start = read_checkpoint(self.init_from, POLICY) if self.init_from else None
 
         backbone = self.backbone_settings.build(getattr(torch, self.weights_dtype))
         veme = self.veme and self.veme.described()
         self.learner = self._learner(backbone, self.data.rig, self.dialogue, veme, tokenizer[0] if tokenizer else None)
         policy = self.learner.policy
         self._load_exported_methods()
+        self._inherited = self._exported_record()
         if start:
-            self._load_start(start)
+            self._load_start(weights_of(start))
+            self._inherited |= TrainedOn.in_checkpoint(start)
         if tokenizer:
             self.learner.supervision["scaffold"].tokenizer.load_state_dict(tokenizer[1])
         if self.veme:
@@ -253,6 +263,12 @@ class PolicyModule(Stage):
             "steps": self.global_step,
             "data": self.data.summary(),
         }
+        checkpoint[trained_on.KEY] = {name: torch.tensor(array) for name, array in self.record.arrays().items()}
+
+    def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        super().on_load_checkpoint(checkpoint)
+        if trained_on.KEY in checkpoint:  # without it, this run's own data and start say the same
+            self._inherited |= TrainedOn.in_checkpoint(checkpoint)
 
     def _losses(self, batch: Batch) -> Losses:
         losses = self.learner(batch, self.flex)
@@ -279,6 +295,14 @@ class PolicyModule(Stage):
         path, methods = Path(self.backbone_settings.weights or "", bundle.METHOD_WEIGHTS), self.learner.policy.methods
         if self.backbone_settings.weights and path.is_file():
             methods.load_state_dict(_fitting(load_file(path), methods.state_dict()), strict=False)
+
+    def _exported_record(self) -> TrainedOn:
+        """What the backbone's weights were trained on, if they are an export of ours."""
+        weights = self.backbone_settings.weights
+        if weights is None or weights == SMALL or not bundle.file_of(weights, bundle.HEADER):
+            return trained_on.NOTHING
+        path = bundle.file_of(weights, bundle.TRAINED_ON)
+        return TrainedOn.read(path) if path else trained_on.UNKNOWN
 
     def _load_start(self, weights: dict[str, Tensor]) -> None:
         """Every weight of the backbone must be there. A method that the earlier run lacked starts afresh."""

@@ -7,11 +7,14 @@ from pathlib import Path
 import numpy as np
 from tqdm import tqdm
 
-from geoscaffold.data.episodes import is_evaluation_split
+from geoscaffold.data.held_out import Part
+from geoscaffold.data.identities import of_questions, scan_of
 from geoscaffold.data.questions.records import Question, read_questions
 from geoscaffold.data.questions.rooms import find_room, read_room
 from geoscaffold.data.questions.videos import find_video, read_video
+from geoscaffold.data.splits import named_split
 from geoscaffold.data.trajectories import Trajectories
+from geoscaffold.digests import combined, of_groups, of_path
 from geoscaffold.errors import InputError
 from geoscaffold.files import content_hash
 from geoscaffold.rig import Rig
@@ -44,10 +47,8 @@ class QuestionSource:
 class QuestionFile:
     """Opening it checks that every question has its answers and its video."""
 
-    def __init__(self, source: QuestionSource, training: bool) -> None:
+    def __init__(self, source: QuestionSource) -> None:
         self.path, self.questions = source.path, read_questions(source.path)
-        if training and is_evaluation_split(self.path.name):
-            raise InputError(f"{self.path}: is named as an evaluation split, so it may only be in val_questions.")
         for question in self.questions:
             if any(answer is None for _, answer in question.turns):
                 raise InputError(f"{self.path}: question {question.id} has no answer to train on.")
@@ -76,6 +77,13 @@ class QuestionFile:
             steps=tuple(range(len(shown))),
             cloud=read_room(room, points.voxel, points.limit) if room and points else None,
         ), shown
+
+    def part(self) -> Part:
+        found = {name: find_video(self.videos, one) for name, one in self.by_video.items() if not scan_of(one)}
+        files = {name: [path] for name, path in found.items() if path.is_file()}  # many at once, which is quicker
+        digests = {name: combined([one]).digest for name, one in zip(files, of_groups(files.values()), strict=True)}
+        digests |= {name: of_path(path).digest for name, path in found.items() if name not in files}
+        return Part(self.path, [named_split(self.path)], of_questions(self.questions, digests))
 
     def widest(self) -> int:
         """The longer side of the largest frame in a few of its videos."""
