@@ -1,7 +1,7 @@
 """The guard that keeps held-out data out of training."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from geoscaffold.data.identities import Identities, of_trajectories
@@ -19,7 +19,7 @@ class Part:
 
     path: Path
     splits: Iterable[str | None]  # as its names and its manifest give them
-    holds: Identities = Identities()
+    holds: Identities = field(default_factory=Identities)
 
     @classmethod
     def walked(cls, source: Layout, indices: Iterable[int] | None = None) -> "Part":
@@ -45,10 +45,10 @@ def refuse_held_out(trained: Sequence[Part]) -> None:
 def refuse_shared(trained: Sequence[Part], held: Part, setting: str) -> None:
     """Validation may share scenes and videos with training, as val_seen does, unless its split is an unseen one."""
     kinds = {"episodes": "episode", "questions": "question", "maps": "depth map"}
-    kinds |= {"scenes": "scene" for split in held.evaluation_splits if "unseen" in split}
+    if any("unseen" in split for split in held.evaluation_splits):
+        kinds["scenes"] = "scene"
     for part in trained:
         for kind, noun in kinds.items():
             if count := getattr(held.holds, kind).shared_with(getattr(part.holds, kind)):
-                raise InputError(
-                    f"{part.path}: shares {counted(count, noun)} with {held.path}, which {setting} holds out. {WAYS_OUT}"
-                )
+                shared = f"shares {counted(count, noun)} with {held.path}"
+                raise InputError(f"{part.path}: {shared}, which {setting} holds out. {WAYS_OUT}")

@@ -10,6 +10,7 @@ from typing import Any
 
 from tqdm import tqdm
 
+from geoscaffold.data.identities import of_episodes
 from geoscaffold.digests import combined
 from geoscaffold.errors import InputError, refuse_without, require_positive, unknown
 from geoscaffold.evaluation import results
@@ -134,6 +135,7 @@ def evaluate(
     if steering == "policy":
         policy = NamedPolicy(Path(agent), device, streams, len(chosen), blocked_latents, compile)
     body = choose_rig(policy, rig, allow_rig_mismatch)
+    overlap = policy.trained_on().overlap(of_episodes(chosen)) if policy else None
     watcher = NamedPolicy(geometry_from, device, compile=compile) if geometry_from else policy
     if watcher and geometry_from and not watcher.is_checkpoint:
         raise InputError(f"{geometry_from}: --geometry-from takes a checkpoint; an export has no heads.")
@@ -192,9 +194,11 @@ def evaluate(
                 "blind_forward_steps": runner.blind_steps,
                 "versions": results.made_with(row for run in rows.values() for row in run),
             }
-            beside = ({run: rows[run] for run in group if run in rows} for group in (BLIND, CONTROLS))
+            baseline_rows, control_rows = (
+                {run: rows[run] for run in group if run in rows} for group in (BLIND, CONTROLS)
+            )
             submission = write_submission(out, chosen, rows[AGENT])
-            summary = write_scores(out, rows[AGENT], provenance, *beside)
+            summary = write_scores(out, rows[AGENT], provenance, baseline_rows, control_rows, overlap)
             name = ", ".join([Path(agent).absolute().name, *(key.replace("_", " ") for key in variant if variant[key])])
             announce(summary, name, rows[AGENT])
             if not has_goals:

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from geoscaffold.data.trained_on import TrainedOn
 from geoscaffold.errors import InputError
 from geoscaffold.rig import Rig, named_rig
 from geoscaffold.workers import Worker
@@ -54,6 +55,14 @@ class NamedPolicy:
         from geoscaffold.training.agents import fingerprint
 
         return fingerprint(self.path)
+
+    def trained_on(self) -> TrainedOn:
+        from geoscaffold.bundle import TRAINED_ON
+        from geoscaffold.training.checkpoints import open_checkpoint
+
+        if self.is_checkpoint:
+            return TrainedOn.in_checkpoint(open_checkpoint(self.path))
+        return TrainedOn.read(self.path / TRAINED_ON)
 
     def rig(self) -> Rig:
         """An export's is read without its weights, which the workers load for themselves."""
