@@ -73,10 +73,10 @@ def stage_one(cli, tmp_path_factory):
 @pytest.fixture
 def collect(cli, world):
     def collect(episodes, out):
-        cli("collect", "--episodes", episodes, "--scenes", world / "scenes", "--out", out, "--rig", "small", *one)
+        place = "--episodes", episodes, "--scenes", world / "scenes"
+        cli("collect", *place, "--out", out, "--rig", "small", "--workers", 1)
         return out
 
-    one = "--workers", 1
     return collect
 
 
@@ -209,6 +209,18 @@ def test_questions_of_validation_are_refused_but_videos_may_be_shared(fit, ask, 
     fit(*training, "--data.val_questions", f"[{tmp_path / 'held.jsonl'}]")
 
 
+def test_a_scanqa_question_is_the_same_as_a_conversation(fit, tmp_path):
+    for name, colour in [("scene0011_00", "red"), ("scannet/scene0011_00", "blue")]:
+        (tmp_path / "videos" / name).mkdir(parents=True)
+        Image.new("RGB", (64, 48), colour).save(tmp_path / "videos" / name / "0.png")
+    turns = [{"from": "human", "value": "<image>\nWhat is it?"}, {"from": "gpt", "value": "red"}]
+    write_jsonl(tmp_path / "mine.jsonl", [{"video": "scannet/scene0011_00", "conversations": turns}])
+    row = {"question_id": 1, "scene_id": "scene0011_00", "question": "What is it?", "answers": ["red"]}
+    write_jsonl(tmp_path / "held.jsonl", [row])
+    with refused("shares 1 question"):
+        fit("--data.questions", f"[{tmp_path / 'mine.jsonl'}]", "--data.val_questions", f"[{tmp_path / 'held.jsonl'}]")
+
+
 def test_depth_maps_of_validation_are_refused(stage_one, tmp_path):
     maps, options = write_maps(tmp_path / "maps", 2, 3, 0), ("--data.depth_scale", 1, "--data.val_sources")
     with refused("shares 1 depth map"):
@@ -271,6 +283,5 @@ def test_a_model_without_a_record_is_not_said_to_be_clean(tmp_path, monkeypatch)
     printed(*COMMANDS["policy"], "--out", "new", "--model.init_from", "policy")
     place = "--scenes", "houses/scenes", "--max-steps", 1, "--no-baselines", "--no-report", "--overwrite"
     for split, words in [("train", "trained on at least 2 of the"), ("val_unseen", "It is not known")]:
-        assert words in printed(
-            "evaluate", "new", "--episodes", f"houses/{split}/{split}.json.gz", *place, "--out", "e"
-        )
+        episodes = "--episodes", f"houses/{split}/{split}.json.gz"
+        assert words in printed("evaluate", "new", *episodes, *place, "--out", "scores")

@@ -1,4 +1,4 @@
-"""What makes two episodes, scenes or questions the same, as 64-bit hashes that are alike in every layout.
+"""What makes two episodes or scenes the same, as 64-bit hashes that are alike in every layout.
 
 Checkpoints and exports store these hashes, so a change to how they are made needs a new kind of record.
 """
@@ -7,19 +7,15 @@ import hashlib
 import math
 import re
 from array import array
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import lru_cache
-from pathlib import PurePosixPath
 
 import numpy as np
 from tqdm import tqdm
 
 from geoscaffold.data.episodes import Episode
 from geoscaffold.data.layout import Layout
-from geoscaffold.data.questions import vsi
-from geoscaffold.data.questions.records import Question
-from geoscaffold.data.questions.videos import SCANNET_SCENE
 
 NONE = 0  # in place of a hash that cannot be made
 CELL, OFFSET = 0.1, 0.385  # metres; and cells, so that no start given in millimetres lies on an edge
@@ -77,8 +73,7 @@ def marked(hashes: Iterable[int]) -> Items:
 def scene_name(scene: str) -> str:
     """`mp3d/X/X.glb` is `X`, wherever the scenes' folder is taken to begin. HM3D numbers its folders."""
     names = [re.sub(r"^\d{5}-|(\.[A-Za-z]\w*)+$", "", part) for part in reversed(scene.split("/"))]
-    name = next((name for name in names if name and not ANY_SCENE.fullmatch(name)), names[0])
-    return name[:-3] if SCANNET_SCENE.fullmatch(name) else name  # `_01` is another scan of the same room
+    return next((name for name in names if name and not ANY_SCENE.fullmatch(name)), names[0])
 
 
 def of_episodes(episodes: Iterable[Episode]) -> Identities:
@@ -99,26 +94,6 @@ def of_trajectories(source: Layout, indices: Iterable[int] | None = None) -> Ide
     return walks.identities()
 
 
-def of_questions(questions: Iterable[Question], digests: Mapping[str, str | None]) -> Identities:
-    """A key for each turn. `digests` has those of the videos, other than ScanNet's."""
-    asked, places, names = array("q"), set(), set()
-    for question in questions:
-        scan = scan_of(question)
-        video = scan or digests[question.video] or question.video
-        asked.extend(hashed(video, _asked(prompt)) for prompt, _ in question.turns)
-        scene = scene_name(named) if (named := question.scene or scan) else None
-        names.add(scene)
-        places.add((hashed(scene or video), hashed(video)))
-    pairs = np.array(sorted(places), np.int64).reshape(-1, 2)
-    scenes = Items(np.unique(pairs[:, :1], axis=0), _marks(pairs))  # a file without scenes still meets its videos
-    return Identities(questions=marked(asked), scenes=scenes, scene_names=frozenset(filter(None, names)))
-
-
-def scan_of(question: Question) -> str | None:
-    """A ScanNet scan is the same as a video and as frames, so it goes by its name."""
-    return stem if SCANNET_SCENE.fullmatch(stem := PurePosixPath(question.video).stem) else None
-
-
 class _Walks:
     """An episode is an instruction in a scene, from one start; where a walk has no poses, under one id.
 
@@ -134,7 +109,7 @@ class _Walks:
     ) -> None:
         self.scenes.add(scene := scene_name(scene))
         cell = start and [math.floor(start[axis] / CELL + OFFSET) for axis in (0, 2)]
-        for text in map(_plain, texts):
+        for text in map(plain, texts):
             by_start = hashed(scene, text, cell) if cell else NONE
             by_id, by_words = hashed(scene, text, id), hashed(scene, text)
             by_actions = hashed(text, bytes(actions)) if actions else NONE
@@ -156,10 +131,5 @@ def _marks(keys: np.ndarray) -> np.ndarray:
     return np.unique(keys[keys != NONE])
 
 
-def _plain(text: str) -> str:
+def plain(text: str) -> str:
     return " ".join(text.casefold().split())
-
-
-def _asked(prompt: str) -> str:
-    """Less the lines that we put around a benchmark's question, which the same question as a conversation lacks."""
-    return _plain(prompt.removeprefix(vsi.OPENING).removesuffix(vsi.ASK_WORD).removesuffix(vsi.ASK_LETTER))

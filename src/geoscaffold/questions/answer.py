@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from tqdm import tqdm
 
-from geoscaffold.data.identities import of_questions
+from geoscaffold.data.questions.identities import of_questions
 from geoscaffold.data.questions.records import Question, read_questions, single_turns
 from geoscaffold.data.questions.videos import find_video, read_video
 from geoscaffold.data.trained_on import TrainedOn

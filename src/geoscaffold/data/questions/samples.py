@@ -8,7 +8,7 @@ import numpy as np
 from tqdm import tqdm
 
 from geoscaffold.data.held_out import Part
-from geoscaffold.data.identities import of_questions, scan_of
+from geoscaffold.data.questions.identities import of_questions, scan_of
 from geoscaffold.data.questions.records import Question, read_questions
 from geoscaffold.data.questions.rooms import find_room, read_room
 from geoscaffold.data.questions.videos import find_video, read_video
