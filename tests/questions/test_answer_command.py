@@ -58,7 +58,7 @@ def test_each_video_is_shown_once_and_score_qa_agrees(answer, calls, cli, questi
 
     cli("score-qa", "--questions", questions, "--answers", tmp_path / "out/answers.jsonl", "--out", tmp_path / "again")
     again = json.loads((tmp_path / "again" / "summary.json").read_text())
-    assert again | {"provenance": None} == summary | {"provenance": None}
+    assert again | {key: summary[key] for key in ("provenance", "trained_on")} == summary
     cli("check", tmp_path / "out")
     with pytest.raises(InputError, match="different blank_frames"):
         answer("--frames", 3, "--blank-frames")

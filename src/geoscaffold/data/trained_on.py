@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 from safetensors import SafetensorError
-from safetensors.numpy import load_file, save_file
+from safetensors.numpy import load_file, save
 
 from geoscaffold.data.identities import Identities
 from geoscaffold.errors import InputError
@@ -52,7 +52,8 @@ class TrainedOn:
             raise InputError(f"{path}: is damaged ({error}). Copy or export it again.") from None
 
     def write(self, path: Path) -> None:
-        save_file(self.arrays(), path)
+        path.parent.mkdir(exist_ok=True)
+        path.write_bytes(save(self.arrays()))
 
     def overlap(self, scored: Identities) -> dict[str, Any]:
         """For each kind that is scored, how many it was trained on and `of` how many.
