@@ -132,6 +132,7 @@ def test_folders_are_refused_by_a_word_of_their_name(fit, stage_one, collect, wo
         with refused("evaluation split test"):
             stage_one(source, "--data.depth_scale", 1)
     stage_one(maps.parent, "--data.depth_scale", 1, *ALLOW)
+    stage_one(write_maps(tmp_path / "test_run3", 2), "--data.depth_scale", 1)
 
 
 def test_unseen_houses_are_refused_under_any_name(fit, stage_one, collect, ask, world, tmp_path):

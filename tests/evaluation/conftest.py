@@ -6,6 +6,7 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
+from geoscaffold.data.trained_on import UNKNOWN
 from geoscaffold.evaluation.policies import NamedPolicy
 from geoscaffold.rig import RIGS, Action
 
@@ -54,6 +55,7 @@ def scripted(monkeypatch, tmp_path):
     monkeypatch.setattr(NamedPolicy, "navigator", navigator)
     monkeypatch.setattr(NamedPolicy, "is_checkpoint", property(lambda self: self.path == policy.checkpoint))
     monkeypatch.setattr(NamedPolicy, "rig", lambda self: ScriptedNavigator.rig)
+    monkeypatch.setattr(NamedPolicy, "trained_on", lambda self: UNKNOWN)
     monkeypatch.setattr(NamedPolicy, "fingerprint", lambda self: self.path.name)
     return policy
 

@@ -8,6 +8,7 @@ from pathlib import Path
 _SPLIT = r"(?:val(?:idation)?_?(?:un)?seen|(?:mini|train)?val|validation|eval|test(?:_challenge|_standard)?)(?:set)?"
 WORD, ENDING = re.compile(rf"(?<![a-z]){_SPLIT}(?![a-z])"), re.compile(rf"(?<![a-z]){_SPLIT}$")
 TRAIN = re.compile(r"(?<![a-z])train(ing)?(?![a-z])")
+NUMBERED_TRIAL = re.compile(r"^test_(?=[a-z]\w*\d$)")  # a folder such as `test_run3` is a try, not a split
 HOMES = Path("/home"), Path("/Users")
 UNSEEN_HOUSE = re.compile(r"unseen_-?\d+_\d{4,}")  # as `houses` names them
 # Matterport3D's buildings, as R2R-CE v1-3 uses them.
@@ -36,7 +37,7 @@ def named_split(path: Path, by_folder: bool = True) -> str | None:
     `test_run` holds training data.
     """
     for place in (Path(os.path.abspath(path)), path.resolve()):  # noqa: PTH100 (it keeps links, and drops `..`)
-        if not _is_home(place) and (word := evaluation_word(place.name)):
+        if not _is_home(place) and (word := evaluation_word(NUMBERED_TRIAL.sub("", place.name))):
             return word
         inherits = by_folder and not TRAIN.search(_words(place.name)) and not _is_home(place.parent)
         if inherits and (found := ENDING.search(_words(place.parent.name))):
