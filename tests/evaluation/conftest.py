@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from geoscaffold.data.trained_on import UNKNOWN
-from geoscaffold.evaluation.policies import NamedPolicy
+from geoscaffold.evaluation.policies import STREAMS, NamedPolicy
 from geoscaffold.rig import RIGS, Action
 
 
@@ -49,7 +49,7 @@ def scripted(monkeypatch, tmp_path):
     policy.Navigator = ScriptedNavigator
 
     def navigator(self, worker=None):
-        policy.loaded.append(ScriptedNavigator(self.streams))
+        policy.loaded.append(ScriptedNavigator(min(self.streams or STREAMS, self.episodes)))
         return policy.loaded[-1]
 
     monkeypatch.setattr(NamedPolicy, "navigator", navigator)
