@@ -14,9 +14,10 @@ from torch.nn import functional as F
 from geoscaffold.data.loading import Draw
 from geoscaffold.data.windows import SENSED, Windows
 from geoscaffold.errors import InputError
-from geoscaffold.files import atomic, write_json
+from geoscaffold.files import write_json
 from geoscaffold.methods.veme.losses import Frames
 from geoscaffold.methods.veme.memory import GROUNDED
+from geoscaffold.outputs import Output
 from geoscaffold.training.execution import aside
 from geoscaffold.window import walk_key
 
@@ -37,6 +38,7 @@ class EpisodicPictures(Callback):
         if min(scenes, episodes) < 2:
             raise InputError("EpisodicPictures compares at least 2 scenes and 2 episodes of each.")
         self.scenes, self.episodes = scenes, episodes
+        self._unwritten: tuple[np.ndarray, dict[str, Any]] | None = None
 
     def on_validation_epoch_end(self, trainer: Trainer, module: Any) -> None:
         if not module.veme or not module.veme.episodic_weight or trainer.sanity_checking:
@@ -46,7 +48,18 @@ class EpisodicPictures(Callback):
             return
         with aside(module):
             if trainer.is_global_zero:
-                self._show(Path(trainer.default_root_dir), module, chosen)
+                self._show(module, chosen)
+                self._write(trainer)
+
+    def on_fit_end(self, trainer: Trainer, module: Any) -> None:
+        self._write(trainer)
+
+    def _write(self, trainer: Trainer) -> None:
+        """Not before this run has a checkpoint, if the folder still holds another's."""
+        if self._unwritten and not (run := Output(Path(trainer.default_root_dir))).replacing:
+            (picture, scores), self._unwritten = self._unwritten, None
+            run.write(run.folder / "episodic.png", Image.fromarray(picture).save)
+            run.write(run.folder / "episodic.json", write_json, scores)
 
     def _choose(self, data: Windows) -> list[tuple[str, Draw]]:
         """The scene and last window of different walks that have points."""
@@ -59,7 +72,7 @@ class EpisodicPictures(Callback):
                     found[walk.scene][walk_key(walk.scene, walk.actions)] = data.last_window(number, index)
         return [(scene, draw) for scene, draws in found.items() for draw in draws.values()]
 
-    def _show(self, out: Path, module: Any, chosen: list[tuple[str, Draw]]) -> None:
+    def _show(self, module: Any, chosen: list[tuple[str, Draw]]) -> None:
         learner, size = module.learner, module.data.batch_size
         traces, frames, owners = [], [], []
         for start in range(0, len(chosen), size):
@@ -75,10 +88,8 @@ class EpisodicPictures(Callback):
             logger.log_metrics({f"{module.phase}/episodic_{k}": v for k, v in scores.items()}, module.global_step)
         picture = figure(features.numpy(), scenes, [Path(name).stem for name in names])
         module.log_picture("episodic", picture)
-        with atomic(out / "episodic.png") as scratch:
-            Image.fromarray(picture).save(scratch)
         header = {"kind": "episodic-retrieval", "version": 1, "step": module.global_step, "data": module.phase}
-        write_json(out / "episodic.json", header | {"scenes": len(names), "episodes": len(chosen)} | scores)
+        self._unwritten = picture, header | {"scenes": len(names), "episodes": len(chosen)} | scores
 
 
 def retrieval(features: Tensor, frames: Tensor, owners: Tensor, scenes: Tensor) -> dict[str, float]:

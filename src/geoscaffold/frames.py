@@ -166,7 +166,7 @@ def write_video(path: Path, width: int, height: int, rate: int) -> Iterator[Call
     with atomic(path) as scratch, scratch.open("wb") as file, av.open(file, "w", "mp4") as video:
         # One thread, because the bytes would otherwise depend on the number of cores.
         stream = video.add_stream("libx264", rate, options={"preset": "veryfast", "crf": "18", "threads": "1"})
-        stream.width, stream.height = width + width % 2, height + height % 2
+        stream.codec_context.width, stream.codec_context.height = width + width % 2, height + height % 2
         yield lambda rgb: video.mux(stream.encode(av.VideoFrame.from_ndarray(rgb, format="rgb24")))
         video.mux(stream.encode())
 

@@ -146,7 +146,11 @@ def outcome():
     """What `OUT` holds, litter included, apart from how the work was split and when it was done."""
     found = {}
     for path in sorted(OUT.parent.rglob("*")):
-        if path.is_dir() or path.name in (".lock", ".gate") or path.name.startswith(("events.out", ".written.")):
+        if (
+            path.is_dir()
+            or path.name in (".lock", ".gate")
+            or path.name.startswith(("events.out", ".written.", ".exported."))
+        ):
             continue
         if path.suffix == ".ckpt" and not path.name.startswith("."):
             checkpoint = torch.load(path)

@@ -62,7 +62,7 @@ def assert_resumes(command, whole):
     assert ended.status == 0, ended.errors
     assert outcome() == whole
     assert finished.items() <= pieces().items()
-    assert command[0] == "fit" or not strays()
+    assert not strays()
     shutil.rmtree(OUT)
 
 

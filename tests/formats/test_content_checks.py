@@ -104,10 +104,10 @@ def test_a_run_is_not_resumed_on_data_that_changed_in_place(cli, fit_arguments, 
     walks, asked, summaries = (source["content"] for source in report("run/export")["training"]["data"])
     assert walks == summaries != asked
     questions.write_text(questions.read_text().replace("?", " now?"))
-    with pytest.raises(InputError, match=r"train_grounding\.jsonl holds other text"):
+    with pytest.raises(InputError, match=r"different .*train_grounding\.jsonl"):
         cli(*command)
     Path("walks/annotations.json").write_text(json.dumps([records[0] | {"instructions": ["Stop."]}, *records[1:]]))
-    with pytest.raises(InputError, match="walks holds other text"):
+    with pytest.raises(InputError, match=r"different .*walks"):
         cli(*command)
 
 

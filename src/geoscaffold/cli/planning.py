@@ -75,7 +75,7 @@ class Settings(LightningCLI):
 
     def add_arguments_to_parser(self, parser: LightningArgumentParser) -> None:
         parser.add_argument("--out", type=str, required=True, help="The run's folder. The same command resumes it.")
-        parser.add_argument("--overwrite", action="store_true", help="Delete the run's results and start afresh.")
+        parser.add_argument("--overwrite", action="store_true", help="Start afresh, in place of the run's results.")
         parser.add_argument("--ckpt_path", type=str | None, help="Resume from this checkpoint instead of the last.")
         parser.add_argument("--gpu_gib", type=float | None, help="Plan for this much memory on each device.")
         for name, callback in CALLBACKS.items():

@@ -152,15 +152,6 @@ class SampleData(LightningDataModule):
         return place | {"shares": self.shares, "contents": self.contents}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        hashes = zip(self.sources, self.contents, state.get("contents", []), strict=False)
-        changes = [f"{source.path} holds other text, actions or labels" for source, now, then in hashes if now != then]
-        if state["shares"] != self.shares:
-            changes = [f"{state['shares']} samples an epoch, now {self.shares}"]
-        if changes:
-            raise InputError(
-                f"The data has changed since the checkpoint ({changes[0]}). "
-                "To train on other data from its weights, start a new run with model.init_from."
-            )
         self.seed, self.epoch, self.done = state["seed"], state["epoch"], state["done"]
 
     def _loader(self, dataset: Any, batches: "_Batches") -> DataLoader[Any]:

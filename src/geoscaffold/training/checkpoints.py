@@ -5,7 +5,6 @@ A sharded `NAME.ckpt` holds placeholders for its large tensors, whose rows are i
 
 import json
 import pickle
-import shutil
 import zipfile
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -19,6 +18,8 @@ from torch.utils._pytree import tree_map_only
 from geoscaffold.bundle import refuse_code
 from geoscaffold.errors import InputError
 from geoscaffold.files import atomic, check_format
+from geoscaffold.ledger import Ledger
+from geoscaffold.outputs import Output
 
 HEADER = "geoscaffold"  # the key under which a checkpoint describes itself
 SHARDS = "shards"  # the key under which it names its shards, if it has any
@@ -87,21 +88,42 @@ def map_tensors(change: Callable[[Tensor], Any], checkpoint: dict[str, Any]) -> 
     return tree_map_only(Tensor, change, checkpoint)
 
 
-def write_checkpoint(checkpoint: dict[str, Any], path: Path) -> None:
-    _save(checkpoint, path)
-    remove_shards(path, keep=checkpoint.get(SHARDS, {}).get("name"))
+def write_checkpoint(checkpoint: dict[str, Any], path: Path, run: Output) -> None:
+    ledger, path = _ledger(path, run)
+    with ledger.writing(path) as scratch:
+        _save(checkpoint, scratch)
+    run.replace()
+    _remove_shards(path, ledger, keep=checkpoint.get(SHARDS, {}).get("name"))
 
 
-def write_shard(rows: list[Tensor], path: Path, name: str, rank: int) -> None:
-    _save(rows, _shard_file(path, name, rank))
+def write_shard(rows: list[Tensor], path: Path, name: str, rank: int, run: Output) -> None:
+    """It is no result until the checkpoint that names it is written."""
+    ledger, path = _ledger(path, run)
+    ledger.expect(file := _shard_file(path, name, rank))
+    with atomic(file) as scratch:
+        _save(rows, scratch)
 
 
-def remove_shards(path: Path, keep: str | None = None) -> None:
+def remove_checkpoint(path: Path, run: Output) -> None:
+    ledger, path = _ledger(path, run)
+    ledger.remove(path)
+    _remove_shards(path, ledger)
+
+
+def _ledger(path: Path, run: Output) -> tuple[Ledger, Path]:
+    """The ledger that records `path`, and `path` as that knows it. A folder outside the run has one of its own."""
+    for folder in (run.folder.absolute(), run.folder.resolve()):
+        if path.absolute().is_relative_to(folder) and ".." not in (inner := path.absolute().relative_to(folder)).parts:
+            return run, run.folder / inner
+    path.parent.mkdir(parents=True, exist_ok=True)
+    return Ledger(path.parent), path
+
+
+def _remove_shards(path: Path, ledger: Ledger, keep: str | None = None) -> None:
     """Those of the checkpoints that were at `path` before, and of any whose writing was cut short."""
-    folder = path.with_suffix(".shards")
-    for stale in folder.iterdir() if keep else [folder]:
-        if stale.is_dir() and stale.name != keep:
-            shutil.rmtree(stale)
+    if (folder := path.with_suffix(".shards")).exists():
+        stale = (file for file in ledger.recorded() if file.parent.parent == folder and file.parent.name != keep)
+        ledger.remove(*stale)
 
 
 def _shard_file(path: Path, name: str, rank: int) -> Path:
@@ -109,7 +131,7 @@ def _shard_file(path: Path, name: str, rank: int) -> Path:
 
 
 def _save(value: Any, path: Path) -> None:
-    with atomic(path) as scratch, scratch.open("wb") as file:
+    with path.open("wb") as file:
         torch.save(value, file)
 
 
@@ -120,11 +142,3 @@ def _load(path: Path) -> Any:
         raise InputError(f"{path}: holds pickled objects, which geoscaffold never writes and will not run.") from None
     except (RuntimeError, EOFError, OSError):
         raise InputError(f"{path}: is not a checkpoint, or is cut short.") from None
-
-
-def differences(ours: Any, theirs: Any, name: str = "") -> list[str]:
-    """The dotted names of the settings on which two nested dicts disagree."""
-    if not (isinstance(ours, dict) and isinstance(theirs, dict)):
-        return [] if ours == theirs else [name]
-    keys = sorted(ours.keys() | theirs.keys())
-    return [found for key in keys for found in differences(ours.get(key), theirs.get(key), f"{name}.{key}".lstrip("."))]

@@ -16,6 +16,7 @@ from torch import Tensor
 
 from geoscaffold.errors import InputError
 from geoscaffold.files import atomic, check_format
+from geoscaffold.ledger import Ledger
 from geoscaffold.policy import Policy
 
 KIND, VERSION = "features", 1
@@ -46,7 +47,8 @@ class FeatureCache:
     Each batch's new frames go into a file of their own, which lets ranks and runs share the folder without locks.
     """
 
-    def __init__(self, folder: Path, gigabytes: float, policy: Policy, precision: str, ranks: int) -> None:
+    def __init__(self, cache: CacheSettings, run: Path, policy: Policy, precision: str, ranks: int) -> None:
+        folder, gigabytes = cache.folder or run / "features", cache.gigabytes
         settings = policy.settings
         digest = hashlib.sha1(repr((precision, settings.rig.width, policy.backbone.grid)).encode())
         named = dict(policy.methods.named_parameters())
@@ -63,10 +65,12 @@ class FeatureCache:
         self._sizes: dict[Path, int] = {}
         self._held = 0
         self.reserved = 0  # bytes of the disk that it leaves free
+        self.ledger = None if cache.folder else Ledger(run)  # a shared folder outlasts any one run
 
     def refresh(self) -> None:
         """Learn what other ranks and earlier runs have stored."""
-        for path in sorted(set(self.folder.glob("[!.]*.safetensors")) - self._sizes.keys()):
+        present = set(self.folder.glob("[!.]*.safetensors"))
+        for path in sorted(present - self._sizes.keys()):
             try:
                 with safe_open(path, "pt") as file:
                     header = json.loads(file.metadata()["header"])
@@ -74,7 +78,7 @@ class FeatureCache:
                 raise InputError(f"{path}: is damaged ({error}). Delete it, and it will be made again.") from None
             check_format(path, header, KIND, VERSION)
             self._note(path, header["digests"])
-        self._held = sum(self._sizes.values())
+        self._held = sum(self._sizes[path] for path in present)
 
     def __call__(
         self, digests: Sequence[str], frames: Tensor, compute: Callable[[Tensor], dict[str, Tensor]]
@@ -109,6 +113,8 @@ class FeatureCache:
             self.folder / f"{uuid4().hex}.safetensors",
             {"kind": KIND, "version": VERSION, "digests": digests},
         )
+        if self.ledger:
+            self.ledger.expect(path)
         with atomic(path) as scratch:
             tensors = {name: values.contiguous() for name, values in features.items()}
             scratch.write_bytes(save(tensors, {"header": json.dumps(header)}))

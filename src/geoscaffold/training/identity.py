@@ -7,13 +7,13 @@ from geoscaffold.outputs import Kind, exactly
 
 # Where and how fast the weights are computed.
 EXECUTION = (
-    *("out", "overwrite", "data.workers", "checkpoint.every_minutes", "trainer.enable_progress_bar"),
+    *("out", "overwrite", "gpu_gib", "data.workers", "checkpoint.every_minutes", "trainer.enable_progress_bar"),
     *("model.attention", "model.compile", "model.checkpointing", "model.feature_cache"),
 )
 # A run may go on with other values of these, but then ends with another result.
 ADJUSTABLE = (
     *("trainer", "checkpoint", "closed_loop", "ckpt_path"),
-    *("data.batch_size", "data.val_sources", "data.val_questions", "data.val_samples"),
+    *("data.global_batch", "data.batch_size", "data.val_sources", "data.val_questions", "data.val_samples"),
 )
 
 _CHECKPOINT = r"checkpoints/(step-\d+|last)"

@@ -87,13 +87,21 @@ def model_inputs(name: str) -> dict[str, Content]:
 
     with suppress(ValueError):  # no hub name either
         if isinstance(config := try_to_load_from_cache(name, "config.json"), str):
-            return {f"{name}/{file.name}": of_path(file) for file in matching(Path(config).parent, MODEL_FILES)}
+            files = matching(Path(config).parent, MODEL_FILES)  # whose dates say only when they were fetched
+            return {f"{name}/{file.name}": of_path(file)._replace(modified=0) for file in files}
     return {}
 
 
-def fit_inputs(settings: Mapping[str, Any]) -> dict[str, Content]:
-    """All that `fit` reads with these dotted `settings` and that binds its run, named by its paths."""
-    return {name: content for source in fit_sources(settings) for name, content in read_source(*source).items()}
+def fit_inputs(settings: Mapping[str, Any], targets: Sequence[str]) -> dict[str, Content]:
+    """All that `fit` reads with these dotted `settings` and that binds its run, named by its paths.
+
+    What is missing is left for its reader to explain.
+    """
+    found: dict[str, Content] = {}
+    for setting, value, _ in fit_sources(settings):
+        if setting not in DATA or Path(value["path"] if isinstance(value, Mapping) else value).exists():
+            found |= read_source(setting, value, targets)
+    return found
 
 
 def fit_sources(settings: Mapping[str, Any]) -> Iterator[tuple[str, Any, Sequence[str]]]:

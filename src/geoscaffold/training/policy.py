@@ -25,6 +25,7 @@ from geoscaffold.training.checkpoints import HEADER, LAST, POLICY, read_checkpoi
 from geoscaffold.training.execution import prepare_for_training
 from geoscaffold.training.features import CacheSettings, FeatureCache
 from geoscaffold.training.footprint import Computation, Footprint, policy_footprint
+from geoscaffold.training.inputs import model_inputs
 from geoscaffold.training.learner import Learner, Losses, Structure, weights_of
 from geoscaffold.training.lora import LoraSettings
 from geoscaffold.training.optimizer import MUON_ALONE, OptimizerSettings
@@ -97,6 +98,10 @@ class PolicyModule(Stage):
     def target_sizes(self) -> dict[str, int]:
         """The targets that the data must supply, and the side of each."""
         return self.scaffold.target_sizes if self.scaffold else {}
+
+    @property
+    def targets(self) -> list[str]:
+        return sorted({*self.target_sizes, *(("depth", "pose") if self.veme and POINTS in self.veme.used else ())})
 
     @property
     def needs(self) -> Needs:
@@ -192,14 +197,17 @@ class PolicyModule(Stage):
         self._load_exported_methods()
         if start:
             self._load_start(start)
+        if self.trainer.is_global_zero and self.backbone_settings.weights != SMALL:  # a hub's are only now here
+            self.inputs |= model_inputs(self.backbone_settings.weights or type(backbone).published)
         if tokenizer:
             self.learner.supervision["scaffold"].tokenizer.load_state_dict(tokenizer[1])
         if self.veme:
             self.learner.supervision["veme"].load_encoders(policy.methods["veme"])
         if self.needs.digests:
             cache, trainer, policy.frozen_tower = self.cache_settings, self.trainer, self._caches_tower
-            folder = cache.folder or Path(trainer.default_root_dir, "features")
-            policy.recall = FeatureCache(folder, cache.gigabytes, policy, trainer.precision, trainer.world_size)
+            policy.recall = FeatureCache(
+                cache, Path(trainer.default_root_dir), policy, trainer.precision, trainer.world_size
+            )
         prepare_for_training(self, self.learner, self.checkpointing or 0, self._compiles(self.on_cuda))
 
     def _learner(

@@ -14,12 +14,12 @@ from torch.distributed.tensor import DTensor, distribute_tensor
 
 from geoscaffold.acceleration import blocks
 from geoscaffold.errors import InputError
+from geoscaffold.outputs import Output
 from geoscaffold.training.checkpoints import (
     SHARDS,
     joined,
     map_tensors,
     open_checkpoint,
-    write_checkpoint,
     write_shard,
 )
 
@@ -71,10 +71,10 @@ class Sharded(ModelParallelStrategy):
             return torch.empty(tensor.shape, dtype=tensor.dtype, device="meta")
 
         outline = map_tensors(take, checkpoint)
-        write_shard(rows, path, name, self.global_rank)
+        write_shard(rows, path, name, self.global_rank, Output(Path(self._module.trainer.default_root_dir)))
         self.barrier()
         if self.is_global_zero:
-            write_checkpoint(outline | {SHARDS: {"name": name, "count": self.world_size}}, path)
+            self.checkpoint_io.save_checkpoint(outline | {SHARDS: {"name": name, "count": self.world_size}}, path)
 
     def load_checkpoint(self, checkpoint_path: Any, weights_only: bool | None = None) -> dict[str, Any]:
         return open_checkpoint(Path(checkpoint_path))

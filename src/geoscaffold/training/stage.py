@@ -1,6 +1,6 @@
 """What both stages share: a loss that is a mean over all ranks and accumulated batches, and guards on it."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import asdict
 from typing import Any, ClassVar
 
@@ -12,10 +12,12 @@ from lightning.pytorch.strategies import DDPStrategy
 from torch import Tensor
 from torch.distributed.tensor import DTensor
 
+from geoscaffold.digests import Content
 from geoscaffold.errors import InputError
-from geoscaffold.training.checkpoints import HEADER, VERSION, differences
+from geoscaffold.training.checkpoints import HEADER, VERSION
 from geoscaffold.training.footprint import Footprint
 from geoscaffold.training.optimizer import OptimizerSettings
+from geoscaffold.training.resuming import INPUTS, refuse_another_run
 
 PRECISIONS = {"None": False, "32": False, "32-true": False, "bf16": True, "bf16-mixed": True}  # as Lightning takes them
 PACE = "pace"  # the key under which a checkpoint keeps the size of its steps
@@ -34,9 +36,15 @@ class Stage(LightningModule):
         self._samples: list[str] = []  # of the step so far
         self._totals: dict[str, Tensor] = {}
         self.disposable = False  # whether nothing will need the weights once the last checkpoint is written
+        self.inputs: dict[str, Content] = {}  # what it is trained from, as far as this process knows
 
     def structure(self) -> dict[str, Any]:
         """The settings that a checkpoint must share with this module for training to resume from it."""
+        raise NotImplementedError
+
+    @property
+    def targets(self) -> Sequence[str]:
+        """Those that it reads of its data."""
         raise NotImplementedError
 
     def footprint(self, data: Any, half: bool, cuda: bool) -> Footprint:
@@ -167,19 +175,17 @@ class Stage(LightningModule):
                 delattr(self, name)
 
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
-        checkpoint[HEADER] = {"kind": self.kind, "version": VERSION, "structure": self.structure()}
-        checkpoint[HEADER]["optimizer"] = asdict(self.optimizer_settings)
+        checkpoint |= self._identity()
         checkpoint[PACE] = self._pace
 
+    def _identity(self) -> dict[str, Any]:
+        header = {"kind": self.kind, "version": VERSION, "structure": self.structure()}
+        digests = {name: content.digest for name, content in self.inputs.items()}
+        return {HEADER: header | {"optimizer": asdict(self.optimizer_settings)}, INPUTS: digests}
+
     def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
-        header = checkpoint[HEADER]
-        changed = differences(self.structure(), header["structure"]) if header["kind"] == self.kind else ["stage"]
-        changed += differences(asdict(self.optimizer_settings), header["optimizer"], "optimizer")
-        if changed:
-            raise InputError(
-                f"{self.trainer.ckpt_path}: was trained with a different {', '.join(changed)}, so it cannot be "
-                "resumed with these settings. To start a new run from its weights, use model.init_from."
-            )
+        ours = self._identity() | {type(self.data).__qualname__: self.data.state_dict()}
+        refuse_another_run(str(self.trainer.ckpt_path), checkpoint, ours, self.data)
         if checkpoint[type(self.data).__qualname__]["done"]:
             # Lightning counts an epoch that `max_steps` or `max_time` cut short as finished.
             for epochs in checkpoint["loops"]["fit_loop"]["epoch_progress"].values():

@@ -56,6 +56,7 @@ class TokenizerModule(Stage):
     """
 
     kind = TOKENIZER
+    targets = ("depth",)
 
     def __init__(
         self,
