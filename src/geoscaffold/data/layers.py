@@ -86,6 +86,13 @@ class Layer:
         trusted_rows = np.where(self.trusted, _find(source.digests, stored), -1)
         self.rows = np.where((rows := _find(self.keys, stored)) < 0, trusted_rows, rows)  # of each trajectory
 
+    def differences(self, rig: Rig) -> list[str]:
+        """How the rig that it was made for differs from this one, in what matters to it."""
+        made_for = Rig(**self.settings.get("rig", asdict(rig)))
+        if self.folder.name in TARGETS:  # a model made it from each frame alone
+            made_for = replace(made_for, turn_angle=rig.turn_angle)
+        return made_for.differences(rig)
+
     def coverage(self, name: str) -> np.ndarray:
         return np.append(self.pack.numbers(f"{name}_frames"), 0)[self.rows]
 
@@ -121,8 +128,7 @@ class Layered(Layout):
         self.layers: list[Layer] = []
         self.stale: list[str] = []  # why each layer that was made for another rig is not read
         for layer in (Layer(folder / name, base) for name in names if (folder / name / MANIFEST).is_file()):
-            differences = Rig(**layer.settings.get("rig", asdict(base.rig))).differences(base.rig)
-            if not differences:
+            if not (differences := layer.differences(base.rig)):
                 self.layers.append(layer)
             elif len(layer.pack):
                 self.stale.append(
