@@ -14,7 +14,7 @@ from geoscaffold.data.questions.records import read_questions
 from geoscaffold.data.questions.samples import QuestionFile, QuestionSource
 from geoscaffold.data.questions.videos import read_video
 from geoscaffold.errors import InputError
-from geoscaffold.evaluation.results import SAVED
+from geoscaffold.evaluation.results import parts
 from geoscaffold.files import read_jsonl, write_jsonl
 from geoscaffold.frames import write_video
 
@@ -89,18 +89,18 @@ def test_a_run_knows_its_questions_with_or_without_their_data_source(tmp_path):
     assert plain == sourced
 
 
-def test_answers_stored_without_their_data_source_resume(cli, trained, rows_of, tmp_path):
+def test_answers_stored_without_their_data_source_resume(cli, talker, rows_of, tmp_path):
     for name in "a.mp4", "short/b.mp4":
         film(tmp_path / "videos" / name, 0)
     questions = save(tmp_path / "q.json", [record(name, data_source="short") for name in ("a.mp4", "b.mp4")])
-    command = "answer", trained / "export", "--questions", questions, "--videos", tmp_path / "videos"
+    command = "answer", talker, "--questions", questions, "--videos", tmp_path / "videos"
     cli(*command, "--out", tmp_path / "out", "--max-tokens", 1)
-    parts = list((tmp_path / "out").glob(SAVED))
-    found, lost = sorted((row for part in parts for row in read_jsonl(part)), key=lambda row: row["video"])
-    for part in parts:
+    files = parts(tmp_path / "out")
+    found, lost = sorted((row for part in files for row in read_jsonl(part)), key=lambda row: row["video"])
+    for part in files:
         part.unlink()
     found |= {"video": "a.mp4", "answers": {"a": "kept"}}
-    write_jsonl(parts[0], [found, lost | {"video": "b.mp4", "answers": {}, "error": "missing", "bytes": None}])
+    write_jsonl(files[0], [found, lost | {"video": "b.mp4", "answers": {}, "error": "missing", "bytes": None}])
     cli(*command, "--out", tmp_path / "out", "--max-tokens", 1)
     rows = rows_of(tmp_path / "out/answers.jsonl")
     assert [(row["answer"], row["error"]) for row in rows] == [("kept", None), (lost["answers"]["b"], None)]

@@ -96,10 +96,10 @@ def test_without_a_working_java_only_exact_match_is_given(score, java, script, c
     assert cause in measured["not_computed"] and cause in capsys.readouterr().out
 
 
-def test_answer_gives_them_too(cli, trained, jsonl, java, tmp_path, capsys):
+def test_answer_gives_them_too(cli, talker, jsonl, java, tmp_path, capsys):
     java()
     (tmp_path / "posed_images/scene0011_00").mkdir(parents=True)
     Image.new("RGB", (16, 12)).save(tmp_path / "posed_images/scene0011_00/00000.jpg")
     files = "--questions", jsonl("q.jsonl", [as_published(1, ["dark brown"])]), "--videos", tmp_path
-    cli("answer", trained / "export", *files, "--out", tmp_path / "out", "--max-tokens", 1)
+    cli("answer", talker, *files, "--out", tmp_path / "out", "--max-tokens", 1)
     assert "on 1 question:\n  EM@1 0.0\n  Not computed: BLEU-1" in capsys.readouterr().out
