@@ -1,3 +1,3 @@
 extends: [common/houses.yaml, common/geoscaffold-table-1.yaml]
-# The extra data is the same routes with more wrong moves, from which the expert recovers.
+# The extra data is the first run's DAgger walks on a quarter of the same routes.
 columns: [seen, unseen]

@@ -49,7 +49,6 @@ def grid(tmp_path_factory):
         },
         "variants": {
             "full.train.model.scaffold.head_width": 8,
-            "extra-data": None,
             "veme.train.model.dialogue.question_frames": 2,
         },
         "evaluate.max_steps": 2,

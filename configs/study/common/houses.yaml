@@ -14,14 +14,19 @@ inputs:
     tours: 0
     grounding_questions: 0
   tours: {command: houses, train_houses: 200, episodes_per_house: 1, unseen_houses: 50, grounding_questions: 0}
-  walks: &walks
+  walks:
     command: collect
     episodes: ${houses}/train/train.json.gz
     scenes: ${houses}/scenes
     rig: small
     noise: 0.08
     noise_steps: 3
-  detours: {<<: *walks, noise: 0.2}
+  dagger: # the embedded simulator knows every target, so nothing is left to annotate
+    command: collect
+    policy: ${full}/export
+    episodes: ${houses}/train/train.json.gz
+    scenes: ${houses}/scenes
+    limit: 3000
   tokenizer:
     command: fit
     config: [configs/tokenizer.yaml, configs/demo/tokenizer.yaml]
@@ -44,7 +49,7 @@ variants:
   full:
     train: {model.scaffold: {head_width: 64, mask_size: 20}}
   extra-data:
-    train: {data.sources: ["${walks}", "${detours}"]}
+    train: {data.sources: ["${walks}", "${dagger}"]}
   veme:
     train:
       data.questions: ["${tours}/train/train_tours.jsonl"]

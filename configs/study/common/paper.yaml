@@ -1,6 +1,6 @@
 # What the studies at paper size share. Point the paths at your own data here, or in a file that extends a study.
 extends: variants.yaml
-gpus: 8 # the recipes' batch is for 8 devices
+gpus: 8 # of 80 GB, on which every run is planned to fit
 seeds: [0]
 
 inputs:
@@ -10,9 +10,22 @@ inputs:
     config: [configs/tokenizer.yaml, configs/ablation/tokenizer-vae.yaml]
     replaces: runs/tokenizer-vae
 
+  # The first run's policy walks, and then gets the masks that Habitat does not know.
+  walks-r2r: &dagger
+    command: collect
+    policy: ${full}/export
+    simulator: habitat
+    scenes: data/scene_datasets
+    episodes: data/datasets/r2r/train/train.json.gz
+  walks-rxr: {<<: *dagger, episodes: data/datasets/rxr/train/train_guide.json.gz, languages: [en]}
+  walks-envdrop: {<<: *dagger, episodes: data/datasets/envdrop/envdrop.json.gz}
+  dagger-r2r: {command: annotate, data: "${walks-r2r}", replaces: data/trajectories/dagger-r2r}
+  dagger-rxr: {command: annotate, data: "${walks-rxr}", replaces: data/trajectories/dagger-rxr}
+  dagger-envdrop: {command: annotate, data: "${walks-envdrop}", replaces: data/trajectories/dagger-envdrop}
+
 variants:
   extra-data: {config: configs/data/extra.yaml}
-  veme: {config: [configs/veme.yaml, configs/veme-questions.yaml]}
+  veme: {config: [configs/veme.yaml, configs/data/veme.yaml]}
   untrained:
     seeds: [0] # published weights do not depend on it
     train: {model.backbone.weights: Qwen/Qwen2.5-VL-7B-Instruct}

@@ -2,7 +2,7 @@
 variants:
   baseline: {label: Without GeoScaffold, config: configs/baseline.yaml}
   full: {label: GeoScaffold, config: configs/geoscaffold.yaml}
-  extra-data: {label: GeoScaffold with extra data, like: full}
+  extra-data: {label: GeoScaffold with extra data, like: full, train: {model.init_from: "${full}"}}
 
   no-depth: {label: Without depth, like: full, config: configs/ablation/no-depth.yaml}
   no-traversability: {label: Without traversability, like: full, config: configs/ablation/no-traversability.yaml}

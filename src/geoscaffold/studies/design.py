@@ -1,8 +1,9 @@
 """A study file, read and checked."""
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -70,7 +71,8 @@ class Design:
     backbones: list[str | None]  # None is the recipe's own
     inputs: dict[str, Tree]
     configs: list[str]  # for every variant, between its recipe and its overlays
-    variants: list[Variant]
+    variants: list[Variant]  # the rows
+    defined: dict[str, Callable[[], Variant]]  # each is checked only if it is used
     benchmarks: list[Benchmark]
     published: Published | None
 
@@ -99,6 +101,7 @@ def _design(tree: Tree) -> Design:
         inputs=_named(tree, "inputs"),
         configs=[*map(str, listed(configs))],
         variants=[_variant(name, defined, rows, tree) for name in rows],
+        defined={name: partial(_variant, name, defined, rows, tree) for name in defined},
         benchmarks=[_benchmark(name, benchmarks[name]) for name in columns],
         published=_published(tree["published"], benchmarks) if "published" in tree else None,
     )

@@ -19,6 +19,7 @@ from geoscaffold.provenance import Provenance, named
 
 KIND, VERSION = "finished job", 1
 FINISHED = ".finished"
+MODELS = "policy", "depth_model", "detector", "segmenter"  # the options that name one
 AGAIN = re.compile(r"(?<=-[0-9a-f]{10})_[0-9a-f]{6}$")  # ends the name of a job that was made again for other inputs
 
 Inputs = dict[str, Content]
@@ -32,7 +33,7 @@ def readings(command: list[str], settings: Tree) -> list[Reading]:
     if command[0] == "fit":
         return [json.dumps(["fit", *source]) for source in fit_sources(settings)]
     given = {key: str(value) for key, value in settings.items()}
-    models = [*command[1:], *filter(None, [given.get("policy")])]
+    models = [*command[1:], *(given[key] for key in MODELS if key in given)]  # or, for `annotate`, its trajectories
     found: list[Any] = [["model", name] for name in models if name not in BUILT_IN]
     found += [["file", given[key]] for key in ("episodes", "questions", "gt") if key in given]
     if {"episodes", "scenes"} <= given.keys():

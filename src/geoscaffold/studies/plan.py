@@ -13,7 +13,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cache, partial
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from cyclopts import CycloptsError
 
@@ -26,7 +26,7 @@ from geoscaffold.studies.finished import FINISHED, Folders, Inputs, Reading
 from geoscaffold.training.identity import decides_result
 
 REFERENCE = re.compile(r"\$\{([^}]*)\}")
-INPUT_FOLDERS = {"houses": "data", "collect": "data", "fit": "models"}
+INPUT_FOLDERS = {"houses": "data", "collect": "data", "annotate": "data", "fit": "models"}
 EXPORT = {"class_path": "geoscaffold.callbacks.export.ExportAtEnd"}
 UNTRAINED = {
     "trainer.max_steps": 0,
@@ -79,6 +79,13 @@ class Cell:
     job: Job
 
 
+class _Repeat(NamedTuple):
+    """Which of a variant's runs is meant."""
+
+    backbone: str | None
+    seed: int
+
+
 def unfinished(cells: Sequence[Cell]) -> list[Job]:
     """The jobs still to run, each after those that it needs. What only finished jobs need is not made again."""
     return with_needs((cell.job for cell in cells), lambda job: not job.finished)
@@ -116,10 +123,11 @@ class Planner:
         self.design, self.root = design, design.out.absolute()
         self._folders, self._read = Folders(self.root, overwrite), cache(partial(finished.read, root=self.root))
         self.one_gpu = int(design.gpus != 0)
+        self.all_gpus = design.gpus or self.one_gpu
         self._jobs: dict[str, Job] = {}  # by the name that their settings give
         self._checked: set[str] = set()
         self._configs: dict[str, Tree] = {}
-        self._inputs: dict[str, Job | None] = {}  # None while it is being planned
+        self._named: dict[tuple[str, _Repeat], Job | None] = {}  # None while it is being planned
 
     def cells(self) -> list[Cell]:
         """Seed by seed, so that a study cut short has whole comparisons."""
@@ -129,52 +137,82 @@ class Planner:
     def _cells(self, variant: Variant) -> Iterator[Cell]:
         for backbone in [None] if variant.agent else self.design.backbones:
             for seed in variant.seeds[:1] if variant.agent else variant.seeds:
+                repeat = _Repeat(backbone, seed)
                 if variant.agent:
                     needs: list[Job] = []
-                    agent, slug = self._filled(variant.agent, needs), variant.name
+                    agent, slug = self._filled(variant.agent, repeat, needs), variant.name
                 else:
-                    needs = [self._policy(variant, backbone, seed)]
+                    needs = [self._policy(variant, repeat)]
                     agent, slug = str(needs[0].folder / "export"), needs[0].folder.name.rpartition("-")[0]
                 for benchmark in self.design.benchmarks:
                     command = benchmark.task.command
                     options = merge(benchmark.options, variant.options[command])
-                    job = self._job(f"scores/{slug}_{benchmark.name}", [command, agent], options, needs, self.one_gpu)
+                    name = f"scores/{slug}_{benchmark.name}"
+                    job = self._job(name, [command, agent], options, repeat, needs, self.one_gpu)
                     yield Cell(variant, backbone, seed, benchmark, agent, job)
 
-    def _policy(self, variant: Variant, backbone: str | None, seed: int) -> Job:
+    def _policy(self, variant: Variant, repeat: _Repeat) -> Job:
+        backbone, seed = repeat
         recipe, *overlays = variant.configs
         chosen = [] if backbone is None else [_backbone_config(backbone)]
         configs = [recipe, *chosen, *self.design.configs, *overlays]
         options = flatten(variant.options["train"])
         if "seed_everything" in options:
             raise InputError("train.seed_everything is set by the study. Use `seeds`.")
-        gpus = self.one_gpu if variant.untrained or self.design.gpus is None else self.design.gpus
+        gpus = self.one_gpu if variant.untrained else self.all_gpus
         options = {"trainer.devices": max(1, gpus), **options, "seed_everything": seed}
         if variant.untrained:
             options |= UNTRAINED
         elif EXPORT["class_path"] not in json.dumps(self._merged(configs, options).get("trainer.callbacks")):
             options["trainer.callbacks+"] = [*listed(options.get("trainer.callbacks+")), EXPORT]
         words = [Path(config).stem for config in (recipe, *overlays, *chosen)] + ["untrained"] * variant.untrained
-        return self._job(f"models/{'_'.join(words)[:100]}_seed{seed}", ["fit"], options, [], gpus, configs)
+        return self._job(f"models/{'_'.join(words)[:100]}_seed{seed}", ["fit"], options, repeat, [], gpus, configs)
 
-    def _input(self, name: str) -> Job:
-        options = dict(choose("input", name, self.design.inputs))
-        if job := self._inputs.get(name):
+    def _referred(self, name: str, repeat: _Repeat) -> Job:
+        """The job behind `${name}`: an input, or else a variant's run."""
+        choose("input or variant", name, {**self.design.defined, **self.design.inputs})
+        if job := self._named.get((name, repeat)):
             return job
-        if name in self._inputs:
-            raise InputError(f"inputs.{name} is made from itself.")
+        is_input = name in self.design.inputs
+        if (name, repeat) in self._named:
+            raise InputError(f"{'inputs' if is_input else 'variants'}.{name} is made from itself.")
+        self._named[name, repeat] = None
+        if is_input:
+            job = self._input(name, repeat)
+        elif (variant := self.design.defined[name]()).agent:
+            raise InputError(f"${{{name}}} stands for a training run, but variants.{name} is an `agent`.")
+        else:
+            job = self._policy(variant, repeat)
+        self._named[name, repeat] = job
+        return job
+
+    def _input(self, name: str, repeat: _Repeat) -> Job:
+        options = dict(self.design.inputs[name])
         command = str(options.pop("command", None))
         folder = choose(f"command of inputs.{name}", command, INPUT_FOLDERS)
         options.pop("replaces", None)
-        configs = [*map(str, listed(options.pop("config", None)))] if command == "fit" else []
-        options = {"trainer.devices": 1, **flatten(options)} if command == "fit" else options
-        self._inputs[name] = None
-        job = self._job(f"{folder}/{name}", [command], options, [], self.one_gpu * (command != "houses"), configs)
-        self._inputs[name] = job
-        return job
+        words, configs, gpus = [command], [], self.one_gpu * (command != "houses")
+        needs: list[Job] = []
+        if command == "fit":
+            configs = [*map(str, listed(options.pop("config", None)))]
+            options = {"trainer.devices": 1, **flatten(options)}
+        elif command == "annotate":
+            if not isinstance(data := options.pop("data", None), str):
+                raise InputError(f"inputs.{name} needs `data`, the trajectories to annotate.")
+            words, gpus = [command, self._filled(data, repeat, needs)], self.all_gpus
+        elif command == "collect" and options.get("policy"):
+            options, gpus = {"workers": max(1, self.all_gpus), **options}, self.all_gpus
+        return self._job(f"{folder}/{name}", words, options, repeat, needs, gpus, configs)
 
     def _job(
-        self, slug: str, command: list[str], options: Tree, needs: list[Job], gpus: int, configs: Sequence[str] = ()
+        self,
+        slug: str,
+        command: list[str],
+        options: Tree,
+        repeat: _Repeat,
+        needs: list[Job],
+        gpus: int,
+        configs: Sequence[str] = (),
     ) -> Job:
         if owned := sorted(options.keys() & {"out", "overwrite", "shard", "ckpt_path"}):
             raise InputError(f"`{owned[0]}` cannot be given to `{command[0]}` in a study, which manages the folders.")
@@ -183,7 +221,7 @@ class Planner:
             options = options | self._replacements(self._merged(configs, options))
         else:
             options = {key.replace("-", "_"): value for key, value in options.items() if value is not None}
-        options = self._filled(options, needs)
+        options = self._filled(options, repeat, needs)
         layers = [*(flatten(self._config(config)) for config in configs), options]
         name = f"{slug}-{self._hash(command, layers, decides_result if fit else lambda key: key not in EXECUTION)}"
         if name not in self._jobs:
@@ -220,23 +258,28 @@ class Planner:
         return kept | options
 
     def _replacements(self, settings: Tree) -> Tree:
-        """Where the configs name a path that an input `replaces`, that input."""
-        paths = {str(tree["replaces"]): name for name, tree in self.design.inputs.items() if tree.get("replaces")}
-        named = {key: value for key, value in settings.items() if key != "out" and isinstance(value, str)}
-        return {key: f"${{{paths[value]}}}" for key, value in named.items() if value in paths}
+        """The settings that name a path which an input `replaces`, with that input in its place."""
+        inputs = self.design.inputs.items()
+        paths = {str(tree["replaces"]): f"${{{name}}}" for name, tree in inputs if tree.get("replaces")}
+        replaced = _with_texts(settings, lambda text: paths.get(text, text))
+        return {key: value for key, value in replaced.items() if key != "out" and value != settings[key]}
 
-    def _filled(self, value: Any, needs: list[Job]) -> Any:
-        """With each `${name}` made that input's folder, and its job added to `needs`."""
+    def _filled(self, value: Any, repeat: _Repeat, needs: list[Job]) -> Any:
+        """With each `${name}` made a folder, and that folder's job added to `needs`."""
 
         def folder(found: re.Match[str]) -> str:
-            needs.append(self._input(found[1]))
+            needs.append(self._referred(found[1], repeat))
             return str(needs[-1].folder)
 
-        if isinstance(value, dict):
-            return {key: self._filled(inner, needs) for key, inner in value.items()}
-        if isinstance(value, list):
-            return [self._filled(inner, needs) for inner in value]
-        return REFERENCE.sub(folder, value) if isinstance(value, str) else value
+        return _with_texts(value, partial(REFERENCE.sub, folder))
+
+
+def _with_texts(value: Any, change: Callable[[str], str]) -> Any:
+    if isinstance(value, dict):
+        return {key: _with_texts(inner, change) for key, inner in value.items()}
+    if isinstance(value, list):
+        return [_with_texts(inner, change) for inner in value]
+    return change(value) if isinstance(value, str) else value
 
 
 def _gathered(readings: Sequence[Reading], read: Callable[[Reading], Inputs]) -> Inputs:

@@ -102,10 +102,10 @@ def _check_runnable(design: Design, todo: Sequence[Job], gpus: Sequence[str], in
     if design.gpus and most > len(gpus):
         raise InputError(
             f"This study needs {counted(most, 'GPU')} for a run, and this machine has {len(gpus)}. Print its commands "
-            "with --commands, or use --set gpus=N and raise train.trainer.accumulate_grad_batches to keep the batch."
+            "with --commands, or use --set gpus=N. A recipe's data.global_batch is the same on any number."
         )
     if in_process and most > 1:
-        raise InputError("--in-process cannot train on several GPUs, which takes a process for each.")
+        raise InputError("--in-process cannot run a job on several GPUs, which takes a process for each.")
     for job in todo:
         for option, _, value in (argument.partition("=") for argument in job.arguments):
             made = any(Path(value).is_relative_to(need.folder) for need in job.needs)
