@@ -68,6 +68,7 @@ def test_tables_share_the_full_model_and_blocking_trains_nothing():
         ("evaluate.max_steps=9", 12),
         ("inputs.tokenizer.trainer.max_steps=7", 14),
         ("train.data.workers=3", 21),
+        ("evaluate.compile=false", 21),
         ("out=elsewhere", 21),
     ],
 )

@@ -33,7 +33,7 @@ UNTRAINED = {
     "trainer.callbacks": [{"class_path": "geoscaffold.studies.untrained.SaveUntrained"}, EXPORT],
 }
 # These options of the other commands say where or how fast a result is computed.
-EXECUTION = {"workers", "streams", "device", "habitat_python", "habitat_gpu", "habitat_timeout"}
+EXECUTION = {"workers", "streams", "device", "compile", "habitat_python", "habitat_gpu", "habitat_timeout"}
 # All that the first release left out of the name of a `fit`. Its folders keep their names.
 FIRST_EXECUTION = {
     *("out", "data.workers", "model.checkpointing", "checkpoint.every_minutes", "trainer.enable_progress_bar"),
