@@ -93,9 +93,12 @@ def run_job(
         writers = {}
         for layer in missing:
             fresh = overwrite or not len(Pack(folder / layer))  # a run that made nothing has nothing to lose
+            rig = asdict(source.rig)
             if not fresh and (folder / layer / MANIFEST).exists():
-                _bind(Layer(folder / layer, source))
-            made = Provenance(job.settings(layer) | {"rig": asdict(source.rig)}, job.inputs(layer, planned))
+                _bind(earlier := Layer(folder / layer, source))
+                if not earlier.differences(source.rig):
+                    rig = earlier.settings.get("rig", rig)
+            made = Provenance(job.settings(layer) | {"rig": rig}, job.inputs(layer, planned))
             if not stack.enter_context(claim(folder / layer, LAYER, made, fresh)).replacing:
                 missing[layer] &= Layer(folder / layer, source).rows < 0
             writers[layer] = stack.enter_context(PackWriter(folder / layer))
