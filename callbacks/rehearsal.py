@@ -77,7 +77,7 @@ class Rehearsal(Callback):
                 del gradients
         tolerance = 0.5 if self.plan.footprint.half else 0.02
         self.difference = require_agreement("gradients", found[0], found[1], tolerance, module.fast_path)
-        module.print(f"The fast path's gradients are within {self.difference:.2%} of the plain path's.")
+        module.trainer.print(f"The fast path's gradients are within {self.difference:.2%} of the plain path's.")
 
     def _run_largest(self, trainer: Trainer, module: Any) -> None:
         data, ballast = module.data, None

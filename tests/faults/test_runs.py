@@ -115,7 +115,8 @@ def test_stage_one_notices_mended_depth_files():
 def test_a_checkpoint_resumes_on_data_that_has_moved_but_not_on_other_data():
     printed(*COMMANDS["policy"], "--overwrite")
     shutil.move("store", "moved")
-    printed(*COMMANDS["store"], "--out", "other", "--seed", 1)
+    printed(*COMMANDS["store"], "--seed", 1)
+    shutil.move("store", "other")
     resume = *POLICY, *FURTHER, "--ckpt_path", "policy/checkpoints/last.ckpt", "--data.sources"
     with pytest.raises(InputError, match="text, actions or labels in other"):
         printed(*resume, "[other]")
