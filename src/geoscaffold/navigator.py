@@ -119,7 +119,8 @@ class Navigator:
         scans = self._scan({stream: fitted[stream] for stream in looking}, sensors or {})
         features: dict[int, Tensor] = {}
         if looking:
-            encoded = self._decoder.encode(torch.from_numpy(np.stack([fitted[stream] for stream in looking])))
+            seen = torch.from_numpy(np.stack([fitted[stream] for stream in looking]))
+            encoded = self._decoder.encode(seen.contiguous())  # another order in memory would be compiled anew
             features = dict(zip(looking, encoded, strict=True))
 
         # Streams whose new tokens are about as many share a pass, so that little of it is padding.

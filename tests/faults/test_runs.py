@@ -138,7 +138,9 @@ def test_the_export_is_of_the_checkpoint_that_was_named():
 def test_a_rerun_that_trains_nothing_changes_nothing():
     printed(*POLICY)
     before = held(OUT)
-    assert "is up to date" in printed(*POLICY, "--trainer.max_steps", 2, "--data.batch_size", 2)
+    assert "is up to date" in printed(
+        *POLICY, "--trainer.max_steps", 2, "--data.batch_size", 2, "--data.allow_held_out", "true"
+    )
     assert held(OUT) == before
 
 

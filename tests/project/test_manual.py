@@ -10,6 +10,7 @@ from string import Template
 from typing import get_args
 
 import pytest
+from formats.record import printed
 from markdown_it import MarkdownIt
 
 from geoscaffold.cli import parser
@@ -66,6 +67,8 @@ def test_its_commands_parse(page):
         for line in block.replace("\\\n", " ").splitlines():
             if assigned := re.fullmatch(r"([A-Z0-9]+)=(.*)", line):
                 variables[assigned[1]] = assigned[2].strip('"')
+            elif line.startswith("geoscaffold plan "):
+                assert "It fits." in printed(*shlex.split(line, comments=True)[1:])
             elif line.startswith("geoscaffold "):
                 _, name, *options = shlex.split(Template(line).substitute(variables), comments=True)
                 parser(name).parse_args(options, exit_on_error=False, print_error=False)

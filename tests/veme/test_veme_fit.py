@@ -208,7 +208,12 @@ def test_frozen_features_are_computed_once_and_the_export_needs_no_other_file(fi
     options += "--data.sources", "[]", "--data.summaries", 0, "--data.questions", f"[{questions / 'llava.json'}]"
     options += "--trainer.max_epochs", 3, "--trainer.max_steps", 3, *UNCHECKED
     seen, maps = [], Dinov2.maps
-    monkeypatch.setattr(Dinov2, "maps", lambda self, pixels: seen.append(len(pixels)) or maps(self, pixels))
+
+    def counted(self, pixels):
+        seen.extend([] if pixels.is_meta else [len(pixels)])  # the plan looks only at shapes
+        return maps(self, pixels)
+
+    monkeypatch.setattr(Dinov2, "maps", counted)
 
     plain = fit(questions / "plain", *options, *NO_EXPORT, "--model.feature_cache.gigabytes", 0)
     assert seen == [4, 4, 4, 4]  # the first is the rehearsal's, which always encodes

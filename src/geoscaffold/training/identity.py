@@ -9,6 +9,7 @@ from geoscaffold.outputs import Kind, exactly
 EXECUTION = (
     *("out", "overwrite", "gpu_gib", "data.workers", "checkpoint.every_minutes", "trainer.enable_progress_bar"),
     *("model.attention", "model.compile", "model.checkpointing", "model.feature_cache"),
+    "data.allow_held_out",
 )
 # A run may go on with other values of these, but then ends with another result.
 ADJUSTABLE = (
