@@ -92,7 +92,7 @@ class Plan:
         if roomy := [plan for plan in plans if plan.gib <= (0.92 if hardware.cuda else 0.5) * hardware.gib]:
             fastest = min(plan.step_seconds for plan in roomy)
             plans = [plan for plan in roomy if plan.step_seconds <= 1.03 * fastest]
-        return min(plans, key=lambda plan: (round(plan.gib, 1), plan.step_seconds))
+        return min(plans, key=lambda plan: (not plan.fits, round(plan.gib, 1), plan.step_seconds))
 
     @property
     def global_batch(self) -> int:
