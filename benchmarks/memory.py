@@ -43,7 +43,6 @@ from geoscaffold.methods.base import Past
 from geoscaffold.rig import Rig
 from geoscaffold.streaming import Streams
 from geoscaffold.training import adamw
-from geoscaffold.training.plan import Plan
 from geoscaffold.training.sharding import Sharded
 from geoscaffold.window import Batch, Window
 
@@ -185,19 +184,25 @@ def _ranks(count: int) -> Iterator[Any]:
 
 
 def real_smolvlm(*arguments: Any) -> Peaks:
-    """From the model's loading to the end of the second step."""
-    plans: list[Plan] = []
-    activities = [torch.profiler.ProfilerActivity.CPU]
+    """The weights, and the most that two steps allocate. The profiler would miss the threads that load weights."""
+    found: list[int] = []
+    profile = torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CPU], profile_memory=True)
+
+    def begin(rehearsal: Rehearsal, _: Any, module: nn.Module) -> None:
+        found.extend([rehearsal.plan.tensor_bytes, sum(t.nbytes for t in (*module.parameters(), *module.buffers()))])
+        profile.start()
+
     with TemporaryDirectory() as folder:
         bench = Bench(Path(folder), narrow=False, compile=False)
         options = ["--config", "configs/geoscaffold.yaml", "--config", "configs/backbone/smolvlm.yaml"]
         options += ["--model.scaffold.tokenizer", bench.tokenizer, "--trainer.fast_dev_run", 4]
         options += ["--data.global_batch", 2, "--data.batch_size", 1, "--trainer.precision", "32-true"]
-        noting = patch.object(Rehearsal, "on_train_start", lambda self, *_: plans.append(self.plan))
-        with noting, torch.profiler.profile(activities=activities, profile_memory=True) as profile:
+        with patch.object(Rehearsal, "on_train_start", begin):
             bench.fit(*options, *arguments)
+        profile.stop()
     events = [event for event in profile.profiler.kineto_results.events() if event.name() == "[memory]"]
-    return plans[0].tensor_bytes, max(accumulate(e.nbytes() for e in sorted(events, key=lambda e: e.start_ns())))
+    planned, weights = found
+    return planned, weights + max(accumulate(e.nbytes() for e in sorted(events, key=lambda e: e.start_ns())))
 
 
 def _config(*names: str) -> list[str]:
