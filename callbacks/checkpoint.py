@@ -13,6 +13,7 @@ from lightning.pytorch import LightningModule, Trainer
 from lightning.pytorch.callbacks import Checkpoint
 
 from geoscaffold.errors import require_within
+from geoscaffold.outputs import Output
 from geoscaffold.training.checkpoints import LAST
 
 STOPS = signal.SIGINT, signal.SIGTERM
@@ -22,11 +23,16 @@ def last_checkpoint(trainer: Trainer) -> Path:
     return Path(trainer.default_root_dir) / LAST
 
 
+def _would_replace(trainer: Trainer) -> bool:
+    return Output(Path(trainer.default_root_dir)).replacing and last_checkpoint(trainer).exists()
+
+
 class LastCheckpoint(Checkpoint):
     """Saves at intervals and at the end, and only between optimiser steps, so that resuming loses no gradient.
 
     SIGUSR1, which SLURM can send before a job's time is up, asks for a checkpoint after the current step. So do
-    SIGTERM and Ctrl-C, which then end the run. A second Ctrl-C ends it at once.
+    SIGTERM and Ctrl-C, which then end the run. A second Ctrl-C ends it at once. Ctrl-C saves nothing if that would
+    complete an `--overwrite`, which it may be meant to prevent.
 
     Args:
         every_minutes: Time between checkpoints.
@@ -69,11 +75,12 @@ class LastCheckpoint(Checkpoint):
         if self._stopped_by and number == signal.SIGINT:
             raise KeyboardInterrupt
         self._stopped_by = number
-        os.write(2, b"\nStopping once this step is saved.\n")  # `print` may be what the signal interrupted
+        os.write(2, b"\nStopping after this step.\n")  # `print` may be what the signal interrupted
 
     def _end_if_stopped(self, trainer: Trainer) -> None:
         if trainer.strategy.reduce_boolean_decision(bool(self._stopped_by), all=False):
-            trainer.print(f"\nSaved step {trainer.global_step:,}. The same command resumes the run.")
+            resuming = "The same command resumes the run, without any --overwrite or --ckpt_path."
+            trainer.print(f"\nSaved step {trainer.global_step:,}. {resuming}")
             sys.exit(128 + (self._stopped_by or signal.SIGTERM))
 
     def _make_due(self, *_: Any) -> None:
@@ -84,6 +91,10 @@ class LastCheckpoint(Checkpoint):
         if step == self._seen_step:
             return
         self._seen_step = step
+        interrupted = trainer.strategy.reduce_boolean_decision(self._stopped_by == signal.SIGINT, all=False)
+        if interrupted and trainer.strategy.broadcast(_would_replace(trainer)):
+            trainer.print("\nStopped without saving, so the earlier run is as it was.")
+            sys.exit(128 + signal.SIGINT)
         if self.keep_every_steps and step % self.keep_every_steps == 0:
             trainer.save_checkpoint(last_checkpoint(trainer).with_stem(f"step-{step}"), weights_only=False)
         due = time.monotonic() - self._saved_at >= 60 * self.every_minutes

@@ -39,6 +39,10 @@ class ExportAtEnd(Callback):
     def on_fit_end(self, trainer: Trainer, module: LightningModule) -> None:
         if trainer.is_global_zero and not trainer.fast_dev_run:  # type: ignore[attr-defined]
             run = Output(Path(trainer.default_root_dir))
+            if run.replacing and last_checkpoint(trainer).exists():
+                raise InputError(
+                    f"{run.folder}: is unchanged, since this run has no step to take and so no checkpoint."
+                )
             out, (checkpoint, why) = run.folder / "export", self._choose(trainer)
             step = open_checkpoint(checkpoint)["global_step"]
             if not run.replacing and self._holds(out, checkpoint, step):
@@ -59,7 +63,7 @@ class ExportAtEnd(Callback):
                 and saver.monitor not in (None, "step", "epoch")
                 and saver.best_model_path
             ):
-                best = Path(saver.dirpath or "", Path(saver.best_model_path).name)  # the run may have moved
+                best = Path(saver.best_model_path)
                 if not best.is_file():
                     raise InputError(
                         f"{best}: is the best checkpoint by {saver.monitor}, and is gone. "

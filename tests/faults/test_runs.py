@@ -1,13 +1,15 @@
 """A run is replaced only by a checkpoint, knows what it was trained from, and exports what it says it does."""
 
 import json
+import re
 import shutil
+import signal
 from pathlib import Path
 
 import numpy as np
 import pytest
 import torch
-from formats.record import COMMANDS, FURTHER, printed
+from formats.record import COMMANDS, FURTHER, PLACE, printed
 from mishaps import OUT, at_out
 from PIL import Image
 from spoiling import held, repaint
@@ -17,6 +19,7 @@ from geoscaffold.errors import InputError
 from geoscaffold.training.policy import PolicyModule
 
 POLICY, TOKENIZER = at_out(COMMANDS["policy"]), at_out(COMMANDS["tokenizer"])
+MANUAL = Path(__file__).parents[2] / "docs/training.md"
 EACH_STEP = "--checkpoint.keep_every_steps", 1
 OTHER_SEED = "--seed_everything", 1
 
@@ -98,8 +101,8 @@ def test_a_run_whose_input_has_changed_is_refused_by_its_name(name, change):
     change()
     with pytest.raises(InputError, match=f"different {name}"):
         printed(*command)
-    with pytest.raises(InputError, match=f"different {name}"):
-        printed(*command, *FURTHER, "--out", "elsewhere", "--ckpt_path", OUT / "checkpoints/last.ckpt")
+    with pytest.raises(InputError, match=f"different (./)?{name}"):
+        printed(*command, *FURTHER, "--out", "new", "--ckpt_path", OUT, "--model.scaffold.tokenizer", "./tokenizer")
 
 
 def test_stage_one_notices_mended_depth_files():
@@ -144,23 +147,97 @@ def test_a_rerun_that_trains_nothing_changes_nothing():
     assert held(OUT) == before
 
 
-def test_the_best_checkpoint_is_exported_and_an_earlier_runs_is_not(monkeypatch):
-    successes, walk = iter([0, 1, 0, 1, 0, 0]), closed_loop.closed_loop
+@pytest.fixture
+def keeping_the_best(monkeypatch):
+    """The manual's recipe, with the successes of its validations given in advance."""
 
-    def scripted(*arguments):
-        success = next(successes)
-        return [row | {"success": success} for row in walk(*arguments)]
+    def command(successes, *more):
+        successes, walk = iter(successes), closed_loop.closed_loop
 
-    monkeypatch.setattr(closed_loop, "closed_loop", scripted)
-    saver = {"dirpath": str(OUT / "checkpoints"), "filename": "best", "monitor": "closed_loop/sr", "mode": "max"}
-    saver["save_on_train_epoch_end"] = False
-    command = (
-        *(*POLICY, "--trainer.callbacks+", json.dumps({"class_path": "ModelCheckpoint", "init_args": saver})),
-        *("--closed_loop.episodes", "houses/val_seen/val_seen.json.gz", "--closed_loop.scenes", "houses/scenes"),
-        *("--closed_loop.max_steps", 2, "--trainer.val_check_interval", 1),
-    )
-    assert "Exported step 2, the best by closed_loop/sr" in printed(*command)
-    assert exported_step() == 2 and "is up to date" in printed(*command)
+        def scripted(*arguments):
+            success = next(successes)
+            return [row | {"success": success} for row in walk(*arguments)]
+
+        monkeypatch.setattr(closed_loop, "closed_loop", scripted)
+        return (
+            *(*POLICY, "--config", "best.yaml", "--closed_loop.max_steps", 2, "--trainer.val_check_interval", 2),
+            *("--closed_loop.episodes", "houses/val_seen/val_seen.json.gz", "--closed_loop.scenes", "houses/scenes"),
+            *("--trainer.check_val_every_n_epoch", "null", "--trainer.max_steps", 6, *more),
+        )
+
+    Path("best.yaml").write_text(re.search(r"(?s)```yaml\n(trainer:\n  callbacks.*?)```", MANUAL.read_text())[1])
+    return command
+
+
+def test_the_best_checkpoint_is_exported_and_an_earlier_runs_is_not(keeping_the_best):
+    command = keeping_the_best([0, 1, 0, 1, 0, 0])
+    assert "Exported step 4, the best by closed_loop/sr" in printed(*command)
+    assert exported_step() == 4 and "is up to date" in printed(*command, "--ckpt_path", OUT)
+    with pytest.raises(InputError, match=r"is of step 6, but .* is of step 4"):
+        printed("evaluate", OUT / "export", *PLACE, "--out", "scores", "--geometry-from", OUT)
     printed(*command, "--overwrite")
-    assert {path.name for path in (OUT / "checkpoints").iterdir()} == {"best.ckpt", "last.ckpt"}
-    assert exported_step() == torch.load(OUT / "checkpoints/best.ckpt")["global_step"] == 1
+    (best,) = (OUT / "tensorboard/checkpoints").iterdir()
+    assert best.name == "best.ckpt" and exported_step() == torch.load(best)["global_step"] == 2
+
+
+def test_a_run_that_has_moved_remembers_its_best(keeping_the_best):
+    command = keeping_the_best([1, 0, 0])
+    printed(*command, "--trainer.max_steps", 4)
+    shutil.move(OUT, "moved")
+    assert "is up to date" in printed(*command, "--out", "./moved")
+    assert exported_step(Path("moved")) == 2
+
+
+def test_an_overwrite_leaves_another_runs_best_in_a_folder_that_they_share(keeping_the_best):
+    command = keeping_the_best([1, 1, 1], "--trainer.max_steps", 2, "--trainer.callbacks.dirpath", "shared")
+    printed(*command, "--out", "first")
+    before = held("shared")
+    for more in ((), ("--overwrite",)):
+        printed(*command, *OTHER_SEED, *more)
+    assert before.items() < held("shared").items()
+
+
+@pytest.mark.parametrize("out", ["store/../policy", "~/policy"])
+def test_a_run_resumes_under_any_spelling_of_its_folder(out, monkeypatch):
+    monkeypatch.setenv("HOME", str(Path.cwd()))
+    printed(*COMMANDS["policy"], *FURTHER, f"--out={out}")
+    assert exported_step(Path("policy")) == 6 and not Path("~").exists()
+
+
+def test_another_runs_checkpoint_does_not_take_a_runs_place():
+    printed(*POLICY, *OTHER_SEED, "--data.mirror", "true", "--trainer.max_steps", 1)
+    before = held("policy/checkpoints")
+    with pytest.raises(InputError, match=r"different data\.mirror, seed_everything"):
+        printed(*COMMANDS["policy"], "--ckpt_path", OUT)
+    assert held("policy/checkpoints") == before
+
+
+def test_an_overwrite_that_takes_no_step_or_is_interrupted_keeps_the_run(monkeypatch):
+    before, step = held("policy"), PolicyModule.training_step
+    with pytest.raises(InputError, match="is unchanged"):
+        printed(*COMMANDS["policy"], "--overwrite", "--trainer.max_steps", 0)
+    monkeypatch.setattr(
+        PolicyModule, "training_step", lambda *given: signal.raise_signal(signal.SIGINT) or step(*given)
+    )
+    handlers = {number: signal.signal(number, signal.default_int_handler) for number in (signal.SIGINT, signal.SIGTERM)}
+    with pytest.raises(SystemExit, match="130"):
+        printed(*COMMANDS["policy"], "--overwrite")
+    for number, handler in handlers.items():
+        signal.signal(number, handler)
+    assert held("policy") == before
+
+
+def test_a_linked_export_is_not_deleted():
+    shutil.move("policy/export", "deployed")
+    Path("policy/export").symlink_to("../deployed")
+    before = held("deployed")
+    with pytest.raises(InputError, match="is a link"):
+        printed(*COMMANDS["policy"], "--overwrite")
+    assert held("deployed") == before
+
+
+def test_a_kept_checkpoint_resumes_a_run_that_has_lost_its_last():
+    printed(*POLICY, *EACH_STEP)
+    (OUT / "checkpoints/last.ckpt").unlink()
+    printed(*POLICY, *FURTHER, "--ckpt_path", OUT / "checkpoints/step-2.ckpt")
+    assert exported_step() == 6

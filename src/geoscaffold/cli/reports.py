@@ -23,7 +23,7 @@ from geoscaffold.data.episodes import (
 )
 from geoscaffold.data.foreign import LAYOUTS, foreign_folder
 from geoscaffold.data.headings import other_headings
-from geoscaffold.data.held_out import Part
+from geoscaffold.data.held_out import Part, folder_part
 from geoscaffold.data.layout import Layout
 from geoscaffold.data.releases import identify, identify_ground_truth
 from geoscaffold.data.sources import open_trajectories, trajectories_below
@@ -132,8 +132,7 @@ def trajectories(request: Request) -> Report:
     if lacking := [name for name in TARGETS if name not in source.targets]:
         notes.append(f"It has no {' or '.join(lacking)}. Training that needs them refuses it until `annotate` has run.")
     with suppress(InputError):  # listed among the faults
-        if objection := Part.walked(source).objection():
-            notes.insert(0, f"This {objection}, which is for evaluation and not for training.")
+        notes[:0] = Part.walked(source).notes()
     return {
         "kind": source.kind,
         "trajectories": len(source),
@@ -206,7 +205,8 @@ def images(request: Request) -> Report:
     counts = {kind: dict(counter) for kind, counter in sizes.items()}
     notes = ["Images alone have no instructions or actions, so no policy can be trained on them."]
     if sizes["depth"]:
-        notes.append("Stage I trains on the depth maps, given their unit in data.depth_scale.")
+        held_out = folder_part(path, (file.relative_to(path) for file in files)).notes()
+        notes += held_out or ["Stage I trains on the depth maps, given their unit in data.depth_scale."]
     if beside := [file for file in every if file.suffix.lower() in LABELS and not file.name.startswith(".")]:
         notes.append(f"`check` does not know the layout of {beside[0].name}, and has not read it. {LAYOUTS}")
     return {"kind": "images", "images": len(files), **counts, "notes": notes, "faults": faults}

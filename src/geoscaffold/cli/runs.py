@@ -82,9 +82,23 @@ class Records(Callback):
                     self.run.remove(*logs)
 
     def on_fit_start(self, trainer: Trainer, module: Any) -> None:
-        for callback in trainer.checkpoint_callbacks:
-            if isinstance(callback, ModelCheckpoint):
-                callback.file_exists = partial(self._is_taken, callback.file_exists)  # type: ignore[method-assign]
+        for saver in _savers(trainer):
+            if Path(saver.dirpath or "").resolve().is_relative_to(self.run.folder.resolve()):
+                saver.file_exists = partial(self._is_taken, saver.file_exists)  # type: ignore[method-assign]
+
+    def on_load_checkpoint(self, trainer: Trainer, module: Any, checkpoint: dict[str, Any]) -> None:
+        """Lightning would forget the best checkpoints of a run whose folder has moved, or is spelled anew."""
+        for saver in _savers(trainer):
+            state = checkpoint.get("callbacks", {}).get(saver.state_key)
+            if state and state["dirpath"] != saver.dirpath:
+                here = {path: str(Path(saver.dirpath or "", Path(path).name)) for path in state["best_k_models"]}
+                if self.run.replacing or not all(Path(path).exists() for path in here.values()):
+                    here = {}  # they are in another run's folder
+                else:
+                    state["dirpath"] = saver.dirpath
+                state["best_k_models"] = {here[path]: state["best_k_models"][path] for path in here}
+                state |= {name: here.get(state[name], "") for name in ("best_model_path", "kth_best_model_path")}
+                state["last_model_path"] = ""
 
     def on_train_batch_end(self, trainer: Trainer, module: Any, *_: Any) -> None:
         self._trained = True
@@ -95,7 +109,7 @@ class Records(Callback):
         if not self._noted:
             self._noted = True
             self.run.write(self.run.folder / CONFIG, write_text, self.config)
-            self.run.learn(module.inputs)
+            self.run.learn(module.origin.inputs)
 
     def _open_log(self) -> set[Path]:
         if not self.log:
@@ -110,3 +124,7 @@ class Records(Callback):
     def _is_taken(self, exists: Callable[[Any, Trainer], bool], path: Any, trainer: Trainer) -> bool:
         """The earlier run's `best.ckpt` is about to go, so this run's need not become `best-v1.ckpt`."""
         return not trainer.strategy.broadcast(self.run.replacing) and exists(path, trainer)
+
+
+def _savers(trainer: Trainer) -> list[ModelCheckpoint]:
+    return [callback for callback in trainer.checkpoint_callbacks if isinstance(callback, ModelCheckpoint)]

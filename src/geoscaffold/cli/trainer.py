@@ -19,6 +19,7 @@ from lightning.pytorch.loggers import TensorBoardLogger
 from lightning.pytorch.strategies import DDPStrategy
 from lightning.pytorch.utilities.exceptions import MisconfigurationException, SIGTERMException
 
+from geoscaffold import bundle
 from geoscaffold.callbacks.checkpoint import last_checkpoint
 from geoscaffold.callbacks.failure import EndTogether
 from geoscaffold.callbacks.rehearsal import Rehearsal
@@ -27,10 +28,11 @@ from geoscaffold.cli.planning import Settings, refusal, without_advice
 from geoscaffold.cli.runs import Checkpoints, Records, Run
 from geoscaffold.cli.yamlfiles import flatten
 from geoscaffold.errors import InputError
-from geoscaffold.outputs import claim
+from geoscaffold.outputs import Output, claim
 from geoscaffold.provenance import Provenance
+from geoscaffold.training.checkpoints import checkpoint_file
 from geoscaffold.training.identity import RUN, binds_run
-from geoscaffold.training.inputs import fit_inputs
+from geoscaffold.training.inputs import fit_origin
 from geoscaffold.training.sharding import Sharded
 
 
@@ -69,7 +71,8 @@ class _Progress(TQDMProgressBar):
 
 class _CommandLine(Settings):
     def instantiate_trainer(self, **options: Any) -> Any:
-        out, settings = self.config.out, self.config_init.trainer
+        # As Lightning spells it. A link that `..` follows is not resolved.
+        out, settings = os.path.normpath(Path(self.config.out).expanduser()), self.config_init.trainer
         if settings.default_root_dir is not None:
             raise InputError("Name the run's folder with --out, not with trainer.default_root_dir.")
         self.plan, remedies = self.planned(self.present())
@@ -107,15 +110,19 @@ class _CommandLine(Settings):
             raise InputError(
                 f"{out}: --overwrite would delete {inside[0]}, which this run reads. Choose another --out."
             )
-        if run.is_exported and not last.exists() and not overwrite:
+        if overwrite:
+            Output(out).refuse_links([out / "export" / bundle.HEADER] * run.is_exported)
+        elif run.is_exported and not last.exists() and not self.config.ckpt_path:
             raise InputError(
                 f"{out}: holds an export but no checkpoint to resume. Choose another --out, or pass --overwrite."
             )
-        resume = self.config.ckpt_path or (last if last.exists() and not overwrite else None)
+        resume = last if last.exists() and not overwrite else None
+        if self.config.ckpt_path:
+            resume = checkpoint_file(Path(self.config.ckpt_path))
         with ExitStack() as stack:
             if not any(int(os.environ.get(name, 0)) for name in ("RANK", "SLURM_PROCID", "NODE_RANK", "LOCAL_RANK")):
-                self.model.inputs |= fit_inputs(flatten(settings), self.model.targets)
-                job = Provenance(settings, self.model.inputs, self._defaults(settings))
+                self.model.origin = fit_origin(flatten(settings), self.model.targets)
+                job = Provenance(settings, self.model.origin.inputs, self._defaults(settings))
                 # A run that failed before its first checkpoint has no results to protect.
                 stack.enter_context(claim(out, RUN, job, overwrite or not (run.has_checkpoint or run.is_exported)))
                 print(self.plan, flush=True)

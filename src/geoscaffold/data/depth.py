@@ -4,6 +4,7 @@ import math
 import re
 from collections import defaultdict
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
@@ -12,11 +13,10 @@ import torch
 from lightning.pytorch.utilities import rank_zero_warn
 from torch import Tensor
 
-from geoscaffold.data.held_out import Part, refuse_held_out, refuse_shared
-from geoscaffold.data.identities import Identities, hashed, marked
+from geoscaffold.data.held_out import Part, folder_part, refuse_held_out, refuse_shared
+from geoscaffold.data.identities import hashed, marked
 from geoscaffold.data.loading import Draw, SampleData, Source, shrink
 from geoscaffold.data.sources import holds_trajectories
-from geoscaffold.data.splits import evaluation_word, named_split
 from geoscaffold.data.windows import open_for_training
 from geoscaffold.digests import of_groups
 from geoscaffold.errors import InputError
@@ -70,12 +70,11 @@ class DepthImages:
 
     def part(self, compared: bool, held_out: bool = False) -> Part:
         """Its files are hashed only if they are to be `compared` with others."""
-        inner = {part for name in self._names for part in Path(name).parent.parts}
         files = of_groups([self.folder / name] for name in self._names) if compared else ()
         # Maps that are all holes are alike wherever they were taken. It is enough to drop them on one side.
         maps = marked(hashed(file.digest) for n, file in enumerate(files) if not held_out or self.read(n)[0].any())
-        splits = [named_split(self.folder), *map(evaluation_word, inner)]
-        return Part(self.folder, splits, Identities(maps=maps, scene_names=frozenset(inner)))
+        part = folder_part(self.folder, self._names)
+        return replace(part, holds=replace(part.holds, maps=maps))
 
     def _check_scale(self, stated: bool) -> None:
         """In each series of names on its own, since a folder may join data sets, or hold label maps too."""

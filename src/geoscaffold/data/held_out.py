@@ -35,6 +35,17 @@ class Part:
         named = [f"is named as, or made from, the evaluation split {split}" for split in self.evaluation_splits]
         return held_out_scene(self.holds.scene_names) or next(iter(named), None)
 
+    def notes(self) -> list[str]:
+        """For `check`."""
+        objection = self.objection()
+        return [f"This {objection}, which is for evaluation and not for training."] if objection else []
+
+
+def folder_part(folder: Path, files: Iterable[str | Path]) -> Part:
+    """A folder of images, whose inner folders may be named for splits or scenes."""
+    inner = {part for name in files for part in Path(name).parent.parts}
+    return Part(folder, [named_split(folder), *map(evaluation_word, inner)], Identities(scene_names=frozenset(inner)))
+
 
 def refuse_held_out(trained: Sequence[Part]) -> None:
     for part in trained:

@@ -8,7 +8,7 @@ from pathlib import Path
 _SPLIT = r"(?:val(?:idation)?_?(?:un)?seen|(?:mini|train)?val|validation|eval|test(?:_challenge|_standard)?)(?:set)?"
 WORD, ENDING = re.compile(rf"(?<![a-z]){_SPLIT}(?![a-z])"), re.compile(rf"(?<![a-z]){_SPLIT}$")
 TRAIN = re.compile(r"(?<![a-z])train(ing)?(?![a-z])")
-NUMBERED_TRIAL = re.compile(r"^test_(?=[a-z]\w*\d$)")  # a folder such as `test_run3` is a try, not a split
+NUMBERED_TRIAL = re.compile(r"^test_(?=(run|try|trial)_?\d*$)")  # a folder such as `test_run3` is a try, not a split
 HOMES = Path("/home"), Path("/Users")
 UNSEEN_HOUSE = re.compile(r"unseen_-?\d+_\d{4,}")  # as `houses` names them
 # Matterport3D's buildings, as R2R-CE v1-3 uses them.

@@ -139,6 +139,8 @@ def evaluate(
     watcher = NamedPolicy(geometry_from, device, compile=compile) if geometry_from else policy
     if watcher and geometry_from and not watcher.is_checkpoint:
         raise InputError(f"{geometry_from}: --geometry-from takes a checkpoint; an export has no heads.")
+    if policy and watcher and geometry_from and policy.steps() != watcher.steps():
+        raise InputError(f"{geometry_from}: is of step {watcher.steps()}, but {agent} is of step {policy.steps()}.")
     settings |= {
         "agent": policy.fingerprint() if policy else sha256(Path(agent)) if actions else steering,
         "ground_truth_sha256": gt and sha256(gt),

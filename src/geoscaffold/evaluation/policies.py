@@ -64,6 +64,11 @@ class NamedPolicy:
             return TrainedOn.in_checkpoint(open_checkpoint(self.path))
         return TrainedOn.read(self.path / TRAINED_ON)
 
+    def steps(self) -> int | None:
+        from geoscaffold.training.agents import trained_steps
+
+        return trained_steps(self.path)
+
     def rig(self) -> Rig:
         """An export's is read without its weights, which the workers load for themselves."""
         from geoscaffold.bundle import read_header

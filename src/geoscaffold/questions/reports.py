@@ -8,8 +8,11 @@ from typing import Any
 
 from tqdm import tqdm
 
+from geoscaffold.data.held_out import Part
+from geoscaffold.data.questions.identities import of_questions
 from geoscaffold.data.questions.records import Question, read_questions, single_turns
 from geoscaffold.data.questions.videos import find_video, read_video
+from geoscaffold.data.splits import named_split
 from geoscaffold.errors import InputError
 from geoscaffold.files import check_format, read_json, read_manifest, sha256
 from geoscaffold.questions import results
@@ -33,9 +36,10 @@ def questions(path: Path, videos: Path | None, quick: bool) -> dict[str, Any]:
         "most_frequent_answer_scores": most_frequent(asked)["overall"],
         "sample": {"video": asked[0].video, "prompt": asked[0].prompt, "answer": asked[0].truth},
         "sha256": sha256(path),
+        "notes": Part(path, [named_split(path)], of_questions(examples, {q.video: None for q in examples})).notes(),
     }
     if videos is None:
-        return report | {"notes": ["Pass --videos to look for missing and broken videos."]}
+        return report | {"notes": [*report["notes"], "Pass --videos to look for missing and broken videos."]}
     if not videos.is_dir():
         raise InputError(f"{videos}: no such folder.")
     workers = 1 if quick else min(cores(), MOST_WORKERS, 1 + len(examples) // VIDEOS_PER_WORKER)

@@ -10,7 +10,14 @@ from geoscaffold import bundle
 from geoscaffold.digests import of_files
 from geoscaffold.navigator import Navigator, default_device
 from geoscaffold.policy import Outputs, Policy
-from geoscaffold.training.checkpoints import HEADER, LAST, damaged_files, read_checkpoint
+from geoscaffold.training.checkpoints import (
+    HEADER,
+    LAST,
+    checkpoint_file,
+    damaged_files,
+    open_checkpoint,
+    read_checkpoint,
+)
 
 
 class ScaffoldedNavigator(Navigator):
@@ -51,8 +58,13 @@ def fingerprint(path: Path) -> str:
     return of_files(model_files(path)).digest
 
 
+def trained_steps(path: Path) -> int | None:
+    header = open_checkpoint(path)[HEADER] if is_checkpoint(path) else bundle.read_header(path)
+    return header.get("training", {}).get("steps")
+
+
 def model_files(path: Path) -> list[Path]:
-    path = path / LAST if (path / LAST).exists() else path
+    path = checkpoint_file(path)
     folder = path if is_checkpoint(path) else bundle.locate(path)
     return [path] if path.is_file() else bundle.own_files(folder, ".safetensors", ".json")
 

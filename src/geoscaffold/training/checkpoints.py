@@ -35,6 +35,11 @@ class _Split:
     parts: list[Tensor]
 
 
+def checkpoint_file(path: Path) -> Path:
+    """A run's folder stands for its last checkpoint."""
+    return path / LAST if (path / LAST).exists() else path
+
+
 def read_checkpoint(path: Path, kind: str | None = None) -> dict[str, Any]:
     """A checkpoint with whole weights. The optimiser's state costs nothing unless it is `joined` and used."""
     checkpoint = open_checkpoint(path, kind)
@@ -46,9 +51,7 @@ def read_checkpoint(path: Path, kind: str | None = None) -> dict[str, Any]:
 
 def open_checkpoint(path: Path, kind: str | None = None) -> dict[str, Any]:
     """Memory-mapped, with sharded tensors still to be `joined`. `path` may be a run's folder."""
-    if (path / LAST).exists():
-        path = path / LAST
-    if not path.is_file():
+    if not (path := checkpoint_file(path)).is_file():
         raise InputError(f"{path}: no such checkpoint.")
     checkpoint = _load(path)
     header = checkpoint.get(HEADER) if isinstance(checkpoint, dict) else None
@@ -65,8 +68,7 @@ def open_checkpoint(path: Path, kind: str | None = None) -> dict[str, Any]:
 
 def damaged_files(path: Path) -> list[str]:
     """A sentence for the checkpoint and each shard that fails its own checksums, which loading does not look at."""
-    path = path / LAST if (path / LAST).exists() else path
-    faults = []
+    path, faults = checkpoint_file(path), []
     for file in (path, *sorted(path.with_suffix(".shards").glob("*/[0-9]*.pt"))):
         try:
             with zipfile.ZipFile(file) as archive:

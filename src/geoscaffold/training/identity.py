@@ -3,6 +3,11 @@
 Settings go by their dotted names, without `init_args`. A name in these lists also stands for all that is under it.
 """
 
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from geoscaffold.digests import Content
 from geoscaffold.outputs import Kind, exactly
 
 # Where and how fast the weights are computed.
@@ -27,6 +32,23 @@ RUN = Kind(
         *(rf"{_CHECKPOINT}\.shards/[0-9a-f]{{32}}/\d+\.pt", rf"{_CHECKPOINT}\.ckpt"),
     ),
 )
+
+
+@dataclass
+class Origin:
+    """What a run is trained from, in terms that still hold when its inputs have moved."""
+
+    settings: Mapping[str, Any] = field(default_factory=dict)  # that bind it, and are no paths
+    inputs: dict[str, Content] = field(default_factory=dict)  # by their paths
+    roles: dict[str, str] = field(default_factory=dict)  # to those paths, from the settings that name them
+
+    def add(self, inputs: Mapping[str, Content], role: str) -> None:
+        self.inputs |= inputs
+        self.roles |= {f"{role}[{number}]": name for number, name in enumerate(inputs)}
+
+    def record(self) -> dict[str, Any]:
+        digests = {role: self.inputs[name].digest for role, name in self.roles.items()}
+        return {"settings": dict(self.settings), "inputs": digests}
 
 
 def decides_result(name: str) -> bool:

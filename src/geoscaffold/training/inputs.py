@@ -4,6 +4,8 @@ import os
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import asdict
+from itertools import groupby
+from operator import itemgetter
 from pathlib import Path
 from typing import Any
 
@@ -23,7 +25,7 @@ from geoscaffold.errors import InputError
 from geoscaffold.files import MANIFEST, content_hash, matching, read_json
 from geoscaffold.rig import named_rig
 from geoscaffold.targets import TARGETS
-from geoscaffold.training.identity import binds_run
+from geoscaffold.training.identity import Origin, binds_run
 
 EVERY_TARGET = (*TARGETS, "pose")
 # As in `bundle` and `checkpoints`, which take seconds to import.
@@ -92,16 +94,14 @@ def model_inputs(name: str) -> dict[str, Content]:
     return {}
 
 
-def fit_inputs(settings: Mapping[str, Any], targets: Sequence[str]) -> dict[str, Content]:
-    """All that `fit` reads with these dotted `settings` and that binds its run, named by its paths.
-
-    What is missing is left for its reader to explain.
-    """
-    found: dict[str, Content] = {}
-    for setting, value, _ in fit_sources(settings):
-        if setting not in DATA or Path(value["path"] if isinstance(value, Mapping) else value).exists():
-            found |= read_source(setting, value, targets)
-    return found
+def fit_origin(settings: Mapping[str, Any], targets: Sequence[str]) -> Origin:
+    """Of a run with these dotted `settings`. What is no path is left for its reader to fetch or explain."""
+    origin = Origin({name: value for name, value in settings.items() if not (name in DATA or name.endswith(MODELS))})
+    for setting, sources in groupby(fit_sources(settings), itemgetter(0)):
+        for number, (_, value, _) in enumerate(sources):
+            if Path(value["path"] if isinstance(value, Mapping) else value).exists():
+                origin.add(read_source(setting, value, targets), f"{setting}[{number}]")
+    return origin
 
 
 def fit_sources(settings: Mapping[str, Any]) -> Iterator[tuple[str, Any, Sequence[str]]]:
@@ -114,7 +114,7 @@ def fit_sources(settings: Mapping[str, Any]) -> Iterator[tuple[str, Any, Sequenc
             sources = value if isinstance(value, list) else [value]
             yield from ((name, source, _targets(settings)) for source in sources if source)
         elif binds_run(name) and name.endswith(MODELS) and isinstance(value, str | Path) and value != "small":
-            yield "model", value, ()
+            yield name, value, ()
 
 
 def read_source(setting: str, value: Any, targets: Sequence[str]) -> dict[str, Content]:

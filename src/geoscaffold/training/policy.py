@@ -207,8 +207,10 @@ class PolicyModule(Stage):
         if start:
             self._load_start(weights_of(start))
             self._inherited |= TrainedOn.in_checkpoint(start)
-        if self.trainer.is_global_zero and self.backbone_settings.weights != SMALL:  # a hub's are only now here
-            self.inputs |= model_inputs(self.backbone_settings.weights or type(backbone).published)
+        weights = self.backbone_settings.weights or type(backbone).published
+        if self.trainer.is_global_zero and weights != SMALL and not Path(weights).exists():  # it has just been fetched
+            for name, content in model_inputs(weights).items():
+                self.origin.add({name: content}, name)
         if tokenizer:
             self.learner.supervision["scaffold"].tokenizer.load_state_dict(tokenizer[1])
         if self.veme:

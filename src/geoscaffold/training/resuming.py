@@ -8,26 +8,31 @@ from geoscaffold.digests import Content
 from geoscaffold.errors import InputError
 from geoscaffold.provenance import Provenance, named
 from geoscaffold.training.checkpoints import HEADER
+from geoscaffold.training.identity import Origin
 
-INPUTS = "inputs"  # the key under which a checkpoint keeps their digests
+ORIGIN = "origin"  # the key under which a checkpoint keeps its run's
 
 
-def refuse_another_run(path: str | Path, stored: Mapping[str, Any], ours: Mapping[str, Any], data: Any) -> None:
-    """`ours` is what this run would store. Its data may have moved since, and so goes by its order."""
-    now, earlier = _described(ours, data), _described(stored, data)
-    if changed := now.differences(earlier.record()):
-        changed = ["stage"] if "stage" in changed else changed
+def refuse_another_run(
+    path: str | Path, stored: Mapping[str, Any], ours: Mapping[str, Any], data: Any, origin: Origin
+) -> None:
+    """`ours` is what this run would store. What only one of the two knows of its origin does not count."""
+    known = origin.settings.keys() & stored.get(ORIGIN, {}).get("settings", {}).keys()
+
+    def described(checkpoint: Mapping[str, Any]) -> Provenance:
+        header, place = checkpoint[HEADER], checkpoint.get(type(data).__qualname__, {})
+        settings = {"stage": header["kind"], **header["structure"], "optimizer": header["optimizer"]}
+        settings |= {name: checkpoint[ORIGIN]["settings"][name] for name in known}
+        texts = zip(data.sources, place.get("contents", []), strict=False)
+        digests = {f"text, actions or labels in {source.path}": digest for source, digest in texts}
+        roles = checkpoint.get(ORIGIN, {}).get("inputs", {})
+        digests |= {name: roles[role] for role, name in origin.roles.items() if role in roles}
+        inputs = {name: Content(digest, 0) for name, digest in digests.items()}
+        return Provenance(settings | {"samples in an epoch": place.get("shares")}, inputs)
+
+    if changed := described(ours).differences(described(stored).record()):
+        changed = ["stage"] if "stage" in changed else [name for name in changed if f"model.{name}" not in changed]
         raise InputError(
             f"{path}: was trained with different {named(changed)}, so it cannot be resumed with these. "
             "To start a new run from its weights, use model.init_from."
         )
-
-
-def _described(checkpoint: Mapping[str, Any], data: Any) -> Provenance:
-    header, place = checkpoint[HEADER], checkpoint.get(type(data).__qualname__, {})
-    settings = {"stage": header["kind"], **header["structure"], "optimizer": header["optimizer"]}
-    texts = zip(data.sources, place.get("contents", []), strict=False)
-    digests = {f"text, actions or labels in {source.path}": digest for source, digest in texts}
-    digests |= checkpoint.get(INPUTS, {})
-    inputs = {name: Content(digest, 0) for name, digest in digests.items()}
-    return Provenance(settings | {"samples in an epoch": place.get("shares")}, inputs)

@@ -12,12 +12,12 @@ from lightning.pytorch.strategies import DDPStrategy
 from torch import Tensor
 from torch.distributed.tensor import DTensor
 
-from geoscaffold.digests import Content
 from geoscaffold.errors import InputError
 from geoscaffold.training.checkpoints import HEADER, VERSION
 from geoscaffold.training.footprint import Footprint
+from geoscaffold.training.identity import Origin
 from geoscaffold.training.optimizer import OptimizerSettings
-from geoscaffold.training.resuming import INPUTS, refuse_another_run
+from geoscaffold.training.resuming import ORIGIN, refuse_another_run
 
 PRECISIONS = {"None": False, "32": False, "32-true": False, "bf16": True, "bf16-mixed": True}  # as Lightning takes them
 PACE = "pace"  # the key under which a checkpoint keeps the size of its steps
@@ -36,7 +36,7 @@ class Stage(LightningModule):
         self._samples: list[str] = []  # of the step so far
         self._totals: dict[str, Tensor] = {}
         self.disposable = False  # whether nothing will need the weights once the last checkpoint is written
-        self.inputs: dict[str, Content] = {}  # what it is trained from, as far as this process knows
+        self.origin = Origin()  # known to the first process
 
     def structure(self) -> dict[str, Any]:
         """The settings that a checkpoint must share with this module for training to resume from it."""
@@ -180,12 +180,11 @@ class Stage(LightningModule):
 
     def _identity(self) -> dict[str, Any]:
         header = {"kind": self.kind, "version": VERSION, "structure": self.structure()}
-        digests = {name: content.digest for name, content in self.inputs.items()}
-        return {HEADER: header | {"optimizer": asdict(self.optimizer_settings)}, INPUTS: digests}
+        return {HEADER: header | {"optimizer": asdict(self.optimizer_settings)}, ORIGIN: self.origin.record()}
 
     def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         ours = self._identity() | {type(self.data).__qualname__: self.data.state_dict()}
-        refuse_another_run(str(self.trainer.ckpt_path), checkpoint, ours, self.data)
+        refuse_another_run(str(self.trainer.ckpt_path), checkpoint, ours, self.data, self.origin)
         if checkpoint[type(self.data).__qualname__]["done"]:
             # Lightning counts an epoch that `max_steps` or `max_time` cut short as finished.
             for epochs in checkpoint["loops"]["fit_loop"]["epoch_progress"].values():
