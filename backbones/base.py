@@ -57,9 +57,14 @@ class Backbone(nn.Module, ABC):
         """A config to train from scratch, given sizes for both towers and the ids of `special_tokens`."""
 
     @classmethod
+    def class_of(cls, model_type: str | None) -> Any:
+        """The transformers class for a config of that type, in a family that has more than one."""
+        return cls.model_class
+
+    @classmethod
     def loading_options(cls, source: str, config: dict[str, Any]) -> dict[str, Any]:
         """What `from_pretrained` needs to open `source`, whose `config.json` is given."""
-        expected = cls.model_class.config_class.model_type
+        expected = cls.class_of(config.get("model_type")).config_class.model_type
         if config.get("model_type") != expected:
             raise InputError(f"{source}: holds a {config.get('model_type')} model, but this backbone is {expected}.")
         return {}

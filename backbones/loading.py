@@ -71,8 +71,8 @@ def family_of(name: str) -> type[Backbone]:
 
 def pretrained(family: type[Backbone], source: str, frame_size: Size | None, dtype: torch.dtype | str) -> Backbone:
     with _loading(source):
-        options = family.loading_options(source, _stored_config(source))
-        model, report = family.model_class.from_pretrained(
+        options = family.loading_options(source, config := _stored_config(source))
+        model, report = family.class_of(config.get("model_type")).from_pretrained(
             source, dtype=dtype, use_safetensors=True, output_loading_info=True, **options
         )
         tokenizer = AutoTokenizer.from_pretrained(source, config=model.config, trust_remote_code=False)
@@ -87,19 +87,23 @@ def published_sizes() -> dict[str, Any]:
 
 
 def config_of(family: type[Backbone], source: str) -> Any:
-    kind, sizes = family.model_class.config_class, published_sizes()
+    sizes = published_sizes()
     if source in sizes and not Path(source).exists():
         config = sizes[source]
         family.loading_options(source, config)  # refuses another family's
-        return kind.from_dict(config)
+        return _built(family, config)
     with _loading(source):
         config = _stored_config(source)
-        return family.loading_options(source, config).get("config") or kind.from_dict(config)
+        return family.loading_options(source, config).get("config") or _built(family, config)
+
+
+def _built(family: type[Backbone], config: dict[str, Any]) -> Any:
+    return family.class_of(config.get("model_type")).config_class.from_dict(config)
 
 
 def untrained(family: type[Backbone], config: Any, frame_size: Size | None, dtype: torch.dtype) -> Backbone:
     """With random weights, and the small models' tokenizer."""
-    model = family.model_class._from_config(config, dtype=dtype)
+    model = family.class_of(config.model_type)._from_config(config, dtype=dtype)
     return family(model, _small_tokenizer(family.special_tokens), frame_size)
 
 
@@ -131,10 +135,10 @@ def rebuild(family: type[Backbone], description: dict[str, str], frame_size: Siz
     with TemporaryDirectory() as folder:
         for name, text in description.items():
             Path(folder, Path(name).name).write_text(text, "utf-8")
-        config = family.model_class.config_class.from_pretrained(folder)
+        config = _built(family, _stored_config(folder))
         tokenizer = AutoTokenizer.from_pretrained(folder, trust_remote_code=False)
     with no_init_weights():
-        model = family.model_class._from_config(config, dtype=dtype)
+        model = family.class_of(config.model_type)._from_config(config, dtype=dtype)
     model.tie_weights()
     return family(model, tokenizer, frame_size)
 

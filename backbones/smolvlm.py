@@ -1,10 +1,10 @@
-"""SmolVLM (Idefics3), with each frame as one unsplit image. Its smallest weights run on a CPU."""
+"""SmolVLM (Idefics3) and SmolVLM2, with each frame as one unsplit image. Its smallest weights run on a CPU."""
 
 from typing import Any
 
 import torch
 from torch import Tensor
-from transformers import Idefics3ForConditionalGeneration, PreTrainedConfig
+from transformers import Idefics3ForConditionalGeneration, PreTrainedConfig, SmolVLMForConditionalGeneration
 
 from geoscaffold.backbones.base import Backbone, Chat, Size, compact, grid_of_cells
 from geoscaffold.errors import InputError
@@ -24,6 +24,10 @@ class SmolVLM(Backbone):
         gap=" ",
     )
     special_tokens = ("<|im_start|>", "<end_of_utterance>", "<image>", "<fake_token_around_image>", "<global-img>")
+
+    @classmethod
+    def class_of(cls, model_type: str | None) -> Any:
+        return SmolVLMForConditionalGeneration if model_type == "smolvlm" else cls.model_class
 
     @classmethod
     def small_config(cls, text: dict[str, Any], vision: dict[str, Any], ids: dict[str, int]) -> PreTrainedConfig:

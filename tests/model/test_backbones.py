@@ -161,14 +161,15 @@ def test_query_tokens_do_not_shrink_the_padded_qwen_table(shared):
 
 
 @pytest.mark.pretrained
+@pytest.mark.parametrize("weights", ["SmolVLM-256M-Instruct", "SmolVLM2-256M-Video-Instruct"])
 @torch.no_grad()
-def test_real_smolvlm_matches_its_processor_and_forward():
-    backbone = BackboneSettings("smolvlm").build()
-    processor = AutoProcessor.from_pretrained(backbone.published, do_image_splitting=False)
+def test_real_smolvlm_matches_its_processor_and_forward(weights):
+    backbone = BackboneSettings("smolvlm", weights := f"HuggingFaceTB/{weights}").build()
+    processor = AutoProcessor.from_pretrained(weights, do_image_splitting=False)
     ours, theirs = assert_same_as_processor(backbone, processor, images=lambda frames: {"images": [list(frames)]})
     assert (ours - theirs[0]).abs().mean() < 0.03  # it resizes twice with Lanczos, and we once, bicubically
 
-    stock = AutoModelForImageTextToText.from_pretrained(backbone.published, dtype=torch.float32)
+    stock = AutoModelForImageTextToText.from_pretrained(weights, dtype=torch.float32)
     policy = Policy(backbone, PolicySettings("smolvlm", (512, 512), RIGS["paper"], DialogueSettings(), {}))
     batch = batch_of(policy.settings.dialogue, (INSTRUCTION, random_walk(1), 0))
     outputs = policy(batch)

@@ -111,12 +111,14 @@ def test_a_checkpoint_walks_as_its_export_does(cli, trained, world, tmp_path):
 
 
 @pytest.mark.pretrained
-def test_real_smolvlm_trains_exports_and_navigates(cli, store, tokenizer, shared, tmp_path, capsys):
+@pytest.mark.parametrize("weights", ["null", "HuggingFaceTB/SmolVLM2-256M-Video-Instruct"])
+def test_real_smolvlm_trains_exports_and_navigates(weights, cli, store, tokenizer, shared, tmp_path, capsys):
     configs = ["geoscaffold", "backbone/smolvlm", "demo/smolvlm"]
     cli(
         *("fit", *(part for name in configs for part in ("--config", f"configs/{name}.yaml")), "--out", tmp_path),
         *("--data.sources", f"[{store}]", "--model.scaffold.tokenizer", tokenizer, "--trainer.max_steps", 1),
         *("--model.backbone.frame_size", "[64, 64]", "--model.dialogue.window", 2, "--data.batch_size", 1),
+        *("--model.backbone.weights", weights),
     )
     capsys.readouterr()
     frame = shared / "walkthrough" / "images" / "0.jpg"
