@@ -131,7 +131,11 @@ def test_folders_are_refused_by_a_word_of_their_name(fit, stage_one, collect, wo
     for source in maps.parents[:2]:
         with refused("evaluation split test"):
             stage_one(source, "--data.depth_scale", 1)
-    for source in (maps.parents[1], write_maps(tmp_path / "test_nyu2", 2), world / "val_seen/val_seen_grounding.jsonl"):
+    with refused("evaluation split test"):
+        stage_one(write_maps(tmp_path / "test_nyu2", 2), "--data.depth_scale", 1)
+    (tmp_path / "v2/nyu2_test").mkdir(parents=True)
+    Image.fromarray(np.full((8, 8), 2000, np.uint16)).save(tmp_path / "v2/nyu2_test/0.png")
+    for source in (tmp_path / "v2", world / "val_seen/val_seen_grounding.jsonl"):
         assert "not for training" in " ".join(json.loads(printed("check", source, "--json"))["notes"])
     stage_one(maps.parent, "--data.depth_scale", 1, *ALLOW)
     stage_one(write_maps(tmp_path / "test_run3", 2), "--data.depth_scale", 1)

@@ -78,7 +78,8 @@ def test_a_moved_dataset_with_gzipped_parts_and_a_repeat(tmp_path):
     assert data.notes() == ["Entries that repeat the video and actions of an earlier one: 1."]
 
 
-def depths(folder, scale, arrays):
+def depths(parent, scale, arrays):
+    folder = parent / "maps"
     for name, array in arrays.items():
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
         np.save(folder / name, array)

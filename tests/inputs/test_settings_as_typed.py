@@ -74,7 +74,7 @@ def test_an_overlay_before_its_stage_is_explained(cli):
         cli("fit", "--config", "configs/hardware/cpu.yaml", "--config", "configs/baseline.yaml")
 
 
-@pytest.mark.parametrize("command", sorted(COMMANDS.keys() - {"fit"}))
+@pytest.mark.parametrize("command", sorted(COMMANDS.keys() - {"fit", "plan"}))
 def test_every_command_suggests_the_option_that_was_meant(cli, capsys, command):
     meant = next(found.name for found in parser(command).assemble_argument_collection() if found.name.startswith("--"))
     with pytest.raises(SystemExit):

@@ -156,6 +156,11 @@ def test_a_plan_that_cannot_be_made_says_why(arguments, message):
         printed("plan", *configs("baseline"), *arguments)
 
 
+def test_a_wrong_option_gets_a_suggestion():
+    with pytest.raises(InputError, match="Did you mean --gpus"):
+        plan(None, *configs("geoscaffold"), "--gpuss", "4x48")
+
+
 def test_fit_refuses_what_cannot_fit_before_any_download(cli, store, tmp_path):
     with pytest.raises(InputError, match=r"(?s)does not fit the CPU, with 24\.0 GiB.*LoRA"):
         cli(

@@ -182,7 +182,7 @@ def test_a_run_is_not_overwritten_or_resumed_with_other_settings(cli, fit_argume
     before = (trained / "checkpoints/last.ckpt").read_bytes()
     with pytest.raises(InputError, match=r"different model\.dialogue.*--overwrite"):
         cli(*fit_arguments(trained, "--model.dialogue.window", 4))
-    with pytest.raises(InputError, match=r"different policy\.dialogue\.window"):
+    with pytest.raises(InputError, match=r"different model\.dialogue\.window"):
         cli(*fit_arguments(tmp_path, "--model.dialogue.window", 4, "--ckpt_path", trained / "checkpoints/last.ckpt"))
     assert (trained / "checkpoints/last.ckpt").read_bytes() == before
 
@@ -272,7 +272,7 @@ def test_an_export_is_not_lost_to_a_later_run(cli, fit_arguments, trained, tmp_p
 
 
 def test_a_checkpoint_does_not_override_the_rate(cli, fit_arguments, trained, tmp_path):
-    with pytest.raises(InputError, match=r"different optimizer\.rate"):
+    with pytest.raises(InputError, match=r"different model\.optimizer\.rate"):
         cli(*fit_arguments(tmp_path, "--model.optimizer.rate", 1e-6, "--ckpt_path", trained / "checkpoints/last.ckpt"))
 
 

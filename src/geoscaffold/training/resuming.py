@@ -31,7 +31,8 @@ def refuse_another_run(
         return Provenance(settings | {"samples in an epoch": place.get("shares")}, inputs)
 
     if changed := described(ours).differences(described(stored).record()):
-        changed = ["stage"] if "stage" in changed else [name for name in changed if f"model.{name}" not in changed]
+        typed = [name for name in changed if name in known]  # the rest mostly follows from these
+        changed = ["stage"] if "stage" in changed else typed or changed
         raise InputError(
             f"{path}: was trained with different {named(changed)}, so it cannot be resumed with these. "
             "To start a new run from its weights, use model.init_from."
