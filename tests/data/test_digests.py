@@ -15,7 +15,7 @@ from geoscaffold.digests import Content, of_groups, of_path
 from geoscaffold.provenance import Provenance
 from geoscaffold.simulators.scenes import scene_contents
 from geoscaffold.training.identity import binds_run, decides_result
-from geoscaffold.training.inputs import content_of, fit_inputs
+from geoscaffold.training.inputs import EVERY_TARGET, content_of, fit_origin
 
 
 @pytest.fixture
@@ -96,7 +96,7 @@ def test_a_run_reads_its_sources_and_models_but_not_its_validation_data(store, t
     (tmp_path / "0.npy").write_text("a folder of depth maps")
     settings = {"data.sources": [{"path": str(store), "weight": 2}, str(tmp_path)], "data.val_sources": ["gone"]}
     settings |= {"model.scaffold.tokenizer": str(tokenizer), "model.backbone.weights": "small"}
-    found = list(fit_inputs(settings).values())
+    found = list(fit_origin(settings, EVERY_TARGET).inputs.values())
     assert found == [content_of(store), of_path(tmp_path), of_path(tokenizer / "checkpoints/last.ckpt")]
 
 

@@ -29,7 +29,7 @@ def find_video(videos: Path, question: Question) -> Path:
 
 def _names(question: Question) -> Iterator[str]:
     yield question.video
-    if question.listed:  # many unpack all of LLaVA-Video's subsets into one folder
+    if question.listed:  # many unpack all of a data set's subsets into one folder
         yield question.listed
     # Files say `scannet/SCENE` or `SCENE`, wherever the frames are kept. The name alone identifies the scan.
     if SCANNET_SCENE.fullmatch(scene := PurePosixPath(question.video).stem):
