@@ -123,8 +123,10 @@ def training(gpus: str, *arguments: Any) -> Peaks:
                 with torch.autocast("cpu", torch.bfloat16, cache_enabled=False):
                     loss = learner(_batch(module, layout.batch_size), module.attention != "sdpa").windows.sum()
                 loss.backward()
+                # The step works in place. Torch 2.11 works out its sharding on whole fake tensors, which would count.
+                peak = mode.peak
                 optimizer.step()
-    return plan.tensor_bytes, mode.peak
+    return plan.tensor_bytes, peak
 
 
 def inference(streams: int, *arguments: Any) -> Peaks:
