@@ -74,6 +74,11 @@ def test_its_commands_parse(page):
                 parser(name).parse_args(options, exit_on_error=False, print_error=False)
 
 
+def test_the_readme_says_how_little_of_an_instruction_its_policies_use():
+    assert "docs/results.md#which-words-the-policies-use" in links(ROOT / "README.md")
+    assert "follow instructions" not in (ROOT / "README.md").read_text()
+
+
 def test_the_index_lists_every_page():
     assert {*links(ROOT / "docs/README.md"), "README.md"} == {page.name for page in PAGES}
 
