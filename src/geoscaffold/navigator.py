@@ -65,8 +65,7 @@ class Navigator:
         if blocked_latents:
             if "scaffold" not in policy.methods or not policy.methods["scaffold"].turn:
                 raise InputError("This policy has no query tokens, so it has no latents to block.")
-            policy.methods["scaffold"].block()
-            policy.dialogue = policy.new_dialogue()
+            policy = policy.hiding("scaffold")
         if compile:
             compile_blocks(policy)
         self.policy, self.streams = policy, streams

@@ -1,7 +1,8 @@
 """A backbone, its dialogue and the deployed halves of its methods: all that an export holds."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import asdict, dataclass, field, fields
+from copy import copy
+from dataclasses import asdict, dataclass, field, fields, replace
 from pkgutil import resolve_name
 from typing import Any
 
@@ -11,7 +12,7 @@ from torch.nn import functional as F
 
 from geoscaffold import attention
 from geoscaffold.backbones.base import Backbone, Size
-from geoscaffold.dialogue import ANSWER, FRAME, HISTORY, VIDEO, Dialogue
+from geoscaffold.dialogue import ANSWER, FRAME, HISTORY, VIDEO, Dialogue, Segment
 from geoscaffold.errors import InputError, choose
 from geoscaffold.layout import Layout, lay_out
 from geoscaffold.methods.base import METHODS, Method, Past
@@ -79,7 +80,7 @@ class Policy(nn.Module):
         self.methods: Any = nn.ModuleDict(
             {name: method_class(name)(settings.methods[name], backbone) for name in chosen}
         )
-        self.dialogue = self.new_dialogue()
+        self.dialogue = self._dialogue()
         self.uses_tower = not any(method.replaces_tower for method in self.methods.values())
         self.capturable = all(method.capturable for method in self.methods.values())
         sensing: list[Any] = [method.points for method in self.methods.values() if method.points]
@@ -87,9 +88,16 @@ class Policy(nn.Module):
         self.recall: Recall | None = None
         self.frozen_tower = False  # whether the backbone's own features count among the `frozen` ones
 
-    def new_dialogue(self) -> Dialogue:
+    def hiding(self, name: str) -> "Policy":
+        """The same weights, with the tokens that a method adds to each turn hidden from every other token."""
+        other = copy(self)
+        other.dialogue = self._dialogue(self.methods[name].turn)
+        return other
+
+    def _dialogue(self, hidden: Sequence[Segment] = ()) -> Dialogue:
         opening = [segment for method in self.methods.values() for segment in method.opening]
         turn = [segment for method in self.methods.values() for segment in method.turn]
+        turn = [replace(segment, private=True) if segment in hidden else segment for segment in turn]
         return Dialogue(self.backbone, self.settings.dialogue, opening, turn)
 
     @property

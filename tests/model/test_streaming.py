@@ -117,6 +117,7 @@ def test_blocked_latents_cannot_reach_the_action():
     policy, walk = small_policy(), random_walk(5)
     free = stream(Navigator(policy), INSTRUCTION, *walk)
     blocked = stream(Navigator(policy, blocked_latents=True), INSTRUCTION, *walk)
+    assert torch.equal(stream(Navigator(policy), INSTRUCTION, *walk), free)  # the caller's policy is as it was
     policy.methods["scaffold"].embedding.data.normal_()
     assert (free - blocked).abs().max() > 1e-3
     assert torch.equal(stream(Navigator(policy, blocked_latents=True), INSTRUCTION, *walk), blocked)

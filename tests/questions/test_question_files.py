@@ -24,7 +24,7 @@ def film(path, count, size=(32, 32), **options):
     """Frame i has brightness i."""
     with av.open(path, "w", options=options) as video:
         stream = video.add_stream("libx264", 30, options={"crf": "1", "preset": "veryfast"})
-        stream.width, stream.height = size
+        stream.codec_context.width, stream.codec_context.height = size
         for index in range(count):
             video.mux(stream.encode(av.VideoFrame.from_ndarray(np.full((*size[::-1], 3), index, np.uint8), "rgb24")))
         video.mux(stream.encode())

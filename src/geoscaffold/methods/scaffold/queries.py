@@ -1,7 +1,7 @@
 """The deployed half: the query tokens of Equation 2 under the mask of Equation 3."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Literal
 
 import torch
@@ -66,7 +66,3 @@ class Queries(Method):
     def fold_into(self, backbone: Backbone) -> None:
         table = backbone.model.get_input_embeddings().weight.data
         table[self.ids] = self.embedding.data.to(table.dtype)
-
-    def block(self) -> None:
-        """Hide the queries from every other token: the paper's "latents blocked at test"."""
-        self.turn = [replace(segment, private=True) for segment in self.turn]
