@@ -10,13 +10,13 @@ import torch
 from lightning.pytorch import Callback, Trainer
 from lightning.pytorch.strategies import DDPStrategy
 from torch import Tensor, nn
-from torch.distributed.tensor import DTensor
 
 from geoscaffold.acceleration import require_agreement
 from geoscaffold.callbacks.checkpoint import LastCheckpoint, last_checkpoint
 from geoscaffold.errors import InputError
 from geoscaffold.memory import GIB
 from geoscaffold.training.plan import Plan
+from geoscaffold.training.sharding import local
 
 SAMPLED = 1024  # values of each gradient that the two paths are compared on
 
@@ -72,7 +72,7 @@ class Rehearsal(Callback):
                 for layer in dropouts:
                     layer.eval()
                 _loss(module, batch, plain).backward()
-                gradients = [_local(weight.grad).flatten() for weight in module.parameters() if weight.grad is not None]
+                gradients = [local(weight.grad).flatten() for weight in module.parameters() if weight.grad is not None]
                 found.append(torch.cat([values[:: 1 + len(values) // SAMPLED].float() for values in gradients]))
                 del gradients
         tolerance = 0.5 if self.plan.footprint.half else 0.02
@@ -118,10 +118,6 @@ def _placed(module: Any, batch: Any) -> Any:
 def _loss(module: Any, batch: Any, plain: bool = False) -> Tensor:
     with module.trainer.precision_plugin.forward_context():
         return module.loss(batch, plain)
-
-
-def _local(tensor: Tensor) -> Tensor:
-    return tensor.to_local() if isinstance(tensor, DTensor) else tensor
 
 
 def _ballast(size: int, device: torch.device, piece: int = 2**26) -> list[Tensor]:

@@ -164,7 +164,6 @@ class StreamCost:
         return streams * self.kept + max(streams * self.opening, self.alone)
 
 
-@torch.no_grad()
 def streams_that_fit(policy: Policy, most: int, prompt_tokens: int = INSTRUCTION_TOKENS, processes: int = 1) -> int:
     """How many streams, from 1 to `most`, fit beside a loaded policy on a device that so many `processes` share."""
     weights = sum(tensor.nbytes for tensor in (*policy.parameters(), *policy.buffers()))

@@ -17,6 +17,7 @@ from geoscaffold.backbones.base import Backbone
 from geoscaffold.backbones.loading import SMALL, BackboneSettings, family_of
 from geoscaffold.data import trained_on
 from geoscaffold.data.trained_on import TrainedOn
+from geoscaffold.data.windows import SENSED
 from geoscaffold.errors import InputError
 from geoscaffold.methods.scaffold.heads import ScaffoldSettings
 from geoscaffold.methods.veme.settings import POINTS, SEMANTIC, VemeSettings
@@ -109,7 +110,7 @@ class PolicyModule(Stage):
 
     @property
     def targets(self) -> list[str]:
-        return sorted({*self.target_sizes, *(("depth", "pose") if self.veme and POINTS in self.veme.used else ())})
+        return sorted({*self.target_sizes, *(SENSED if self.veme and POINTS in self.veme.used else ())})
 
     @property
     def needs(self) -> Needs:

@@ -100,6 +100,11 @@ class Sharded(ModelParallelStrategy):
         return self.lightning_module
 
 
+def local(tensor: Tensor) -> Tensor:
+    """This process's rows, if it is sharded."""
+    return tensor.to_local() if isinstance(tensor, DTensor) else tensor
+
+
 def unshardable(model: nn.Module) -> str | None:
     if any(parameter.requires_grad and parameter.dtype != torch.float32 for parameter in model.parameters()):
         return "FSDP keeps its shards in float32 and gathers them in bf16. Set model.dtype to float32."

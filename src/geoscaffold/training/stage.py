@@ -18,6 +18,7 @@ from geoscaffold.training.footprint import Footprint
 from geoscaffold.training.identity import Origin
 from geoscaffold.training.optimizer import OptimizerSettings
 from geoscaffold.training.resuming import ORIGIN, refuse_another_run
+from geoscaffold.training.sharding import local
 
 PRECISIONS = {"None": False, "32": False, "32-true": False, "bf16": True, "bf16-mixed": True}  # as Lightning takes them
 PACE = "pace"  # the key under which a checkpoint keeps the size of its steps
@@ -139,7 +140,7 @@ class Stage(LightningModule):
 
     def on_before_optimizer_step(self, optimizer: torch.optim.Optimizer) -> None:
         found = [p.grad for group in optimizer.param_groups for p in group["params"] if p.grad is not None]
-        gradients = [gradient.to_local() if isinstance(gradient, DTensor) else gradient for gradient in found]
+        gradients = list(map(local, found))
         squares = torch.stack(torch._foreach_norm(gradients, 2, torch.float32)).square().sum()
         totals = self.trainer.strategy.reduce(torch.stack([squares, squares.new_tensor(self._labels)]), reduce_op="sum")
         self._labels, processes = 0, self.trainer.world_size
